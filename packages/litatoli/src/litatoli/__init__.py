@@ -1,0 +1,1 @@
+"""Seals events in a signed chain that one public key verifies."""

@@ -1,0 +1,1 @@
+"""Runs untrusted code under a signed policy and proves what it could reach and what it did."""

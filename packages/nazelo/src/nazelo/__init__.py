@@ -1,0 +1,1 @@
+"""Runs a command in a sandbox that enforces an egress policy and reports what it observed."""

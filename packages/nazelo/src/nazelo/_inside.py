@@ -1,0 +1,24 @@
+"""The seam between the jail and the networks."""
+
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+
+class Furnishing(NamedTuple):
+    """What a network needs the jail to put inside."""
+
+    files: Mapping[str, bytes]
+    """Read-only, by absolute path. They never touch a disk."""
+    environment: Mapping[str, str]
+
+
+class Inside(Protocol):
+    """The network namespace of a jail. The supervisor holds every capability over it, with or without root."""
+
+    @property
+    def netns_fd(self) -> int:
+        """A descriptor of the namespace, owned by the jail."""
+
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        """A new IP or netlink socket in the namespace, from any thread. Raises OSError."""

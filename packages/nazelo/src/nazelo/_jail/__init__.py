@@ -1,0 +1,1 @@
+"""The jail: bubblewrap, the launcher, Landlock, seccomp, limits and the terminal."""

@@ -1,0 +1,1 @@
+"""The wire: veth pairs, NAT and the tc filter."""

@@ -1,0 +1,68 @@
+"""The first of the two things that a caller plugs in: who answers "may this go out?"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+Scheme = Literal["https", "http", "tcp", "udp"]
+
+
+class Route(NamedTuple):
+    """One way in which a host is open, and so how the gateway treats a connection to it.
+
+    `https` without `inspect` is an opaque tunnel whose SNI is held to the host. `http` and `tcp` without it are plain
+    relays. `tcp` with `inspect` reads the requests of a connection that turns out to be HTTP or HTTPS, and relays any
+    other. A route with a port wins over one without, which stands for every port.
+    """
+
+    scheme: Scheme
+    port: int | None
+    inspect: bool = False
+
+
+class Egress(NamedTuple):
+    """Something that the workload wants to send."""
+
+    scheme: Scheme | Literal["dns"]
+    """`dns` is the look-up of a name that has no route."""
+    host: str
+    """A lower-case ASCII name with no trailing dot, or an address in its shortest form with no brackets."""
+    port: int | None = None
+    method: str | None = None
+    """`CONNECT` for an http(s) connection whose requests are not seen; None for tcp, udp and dns."""
+    path: str | None = None
+    """The path exactly as the server will receive it, without the query."""
+    claimed_host: str | None = None
+    """The SNI or Host header, where it is not `host`. Empty if a tunnel to a name carried no SNI."""
+    address: str | None = None
+    """What `host` resolved to. None in the question that comes before the look-up."""
+    own_address: bool = False
+    """Whether `address` belongs to the supervisor's machine."""
+    payload_bytes: int = 0
+    """This request's body, or all that this connection has sent, with the bytes that are about to leave."""
+    sending_bytes: int = 0
+    """The bytes that are about to leave, headers included."""
+    spent: Mapping[str, int] | None = None
+    """The bytes that this run has sent under each contract. Valid only during the call."""
+
+
+class Verdict(NamedTuple):
+    """The answer to an `Egress`. Before a cap is crossed or after `expires`, the gateway asks again."""
+
+    allowed: bool
+    reason: str
+    contract: str | None = None
+    """Who is charged for the bytes, and whose secrets apply."""
+    max_payload_bytes: int | None = None
+    max_total_bytes: int | None = None
+    expires: float | None = None
+    """Seconds since the epoch."""
+
+
+class Policy(Protocol):
+    """Called from the gateway's thread. An exception closes the network and stops the workload."""
+
+    def routes(self, host: str) -> Sequence[Route]:
+        """How `host` is open. Nothing leaves on this answer alone: `judge` is always asked too."""
+
+    def judge(self, egress: Egress) -> Verdict:
+        """Decide. Whatever must be on record before a byte leaves is on record when this returns."""

@@ -1,0 +1,94 @@
+"""What to run, and inside which walls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Mode = Literal["proxy", "direct", "none"]
+OnDeny = Literal["reject", "drop"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permit:
+    """One destination that direct mode's filter passes."""
+
+    host: str
+    address: str
+    port: int
+    protocol: Literal["tcp", "udp"]
+    contract: str | None = None
+    max_payload_bytes: int | None = None
+    """Per connection."""
+    max_total_bytes: int | None = None
+    """Per run, shared by the permits of one contract."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret:
+    """A value that the gateway puts in place of the workload's placeholder, under these contracts only."""
+
+    name: str
+    value: str = field(repr=False)
+    contracts: frozenset[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """What the workload can reach. In proxy mode the `Policy` decides; in direct mode `permits` is the whole grant."""
+
+    mode: Mode = "proxy"
+    on_deny: OnDeny = "reject"
+    permits: Sequence[Permit] = ()
+    fixed_hosts: Sequence[str] = ()
+    """Hosts with routes that a program reaches without asking DNS: addresses, and `localhost`."""
+    any_address: bool = False
+    """Whether the policy may have routes for addresses that `fixed_hosts` does not list."""
+    inspects: bool = False
+    """Whether any route is inspected, so that the run needs a CA."""
+    secrets: Sequence[Secret] = ()
+    publish: Sequence[int] = ()
+    """Ports inside that are reachable at the same port of the host's loopback."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files:
+    """What the workload sees beside the system and its workspace. Relative paths start at the workspace."""
+
+    read_only: Sequence[str | Path] = ()
+    read_write: Sequence[str | Path] = ()
+    hidden: Sequence[str | Path] = ()
+    """Neither readable nor replaceable, wherever they lie."""
+    protected: Sequence[str | Path] = ()
+    """Not made visible; but where they are, neither changeable nor replaceable."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Processes:
+    """What the workload may start and use. Given at all, each exec attempt becomes an event."""
+
+    allowed_executables: Sequence[str] | None = None
+    """A trailing slash covers a tree. None allows any."""
+    max_processes: int | None = None
+    max_memory_mb: int | None = None
+    timeout_s: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """One run."""
+
+    command: Sequence[str]
+    workspace: Path = field(default_factory=Path.cwd)
+    network: Network = Network()
+    files: Files = Files()
+    processes: Processes | None = None
+    environment: Sequence[str] = ()
+    """Variables passed in beside PATH, HOME, TERM, LANG, LC_* and TZ."""
+    stdin: int = 0
+    stdout: int = 1
+    stderr: int = 2
+    excerpts: bool = True
+    """Whether the output event holds the start and end of each stream."""
+    grant: Mapping[str, object] = field(default_factory=dict)
+    """The caller's own account of what it granted, added to the grant event."""

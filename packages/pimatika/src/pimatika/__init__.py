@@ -1,0 +1,1 @@
+"""Decides each egress from a signed policy, the BIM."""
