@@ -36,6 +36,14 @@ class Count(NamedTuple):
     """Connections, requests or look-ups, where the gateway counted those."""
     reason: str | None = None
 
+    def __str__(self) -> str:
+        place = self.host or self.address or "other destinations"
+        if self.port is not None:
+            place = f"[{place}]:{self.port}" if ":" in place else f"{place}:{self.port}"
+        amounts = {"packet": self.packets, "attempt": self.attempts, "byte": self.bytes}
+        seen = ", ".join(f"{n} {unit}{'' if n == 1 else 's'}" for unit, n in amounts.items() if n)
+        return " ".join(filter(None, (place, self.protocol, self.reason, f"({self.observer}: {seen or 'no bytes'})")))
+
 
 class Tally(NamedTuple):
     """A network's final counts. A `Count` with neither address nor host holds what could not be told apart."""

@@ -1,0 +1,115 @@
+"""The three networks, behind one face. Each loads only its own parts."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Protocol
+
+from nazelo._errors import SpecError
+from nazelo._events import Tally
+from nazelo._inside import Furnishing, Inside
+from nazelo._journal import Journal
+from nazelo._policy import Policy
+from nazelo._spec import Network
+
+
+class Wiring(Protocol):
+    """A sandbox's network. It acquires nothing until it is attached."""
+
+    @property
+    def filter_digest(self) -> str | None:
+        """The digest of the attached filter's object, or None if this network has none."""
+
+    @property
+    def unobserved(self) -> list[str]:
+        """What this network cannot see, in sentences."""
+
+    def furnishing(self) -> Furnishing:
+        """What the jail must hold for this network to work."""
+
+    def attach(self, inside: Inside) -> AbstractContextManager[object]:
+        """Connect the jail's namespace for the length of a block."""
+
+    def tally(self) -> Tally:
+        """The final counts. Called once, inside that block, after the workload has died."""
+
+
+def network_for(network: Network, policy: Policy, journal: Journal) -> Wiring:
+    if network.on_deny not in ("reject", "drop"):
+        raise SpecError(f"unknown way to deny: {network.on_deny!r}", hint="choose reject or drop")
+    if network.mode == "proxy":
+        return _Proxy(network, policy, journal)
+    if network.mode == "direct":
+        from nazelo._network.direct import Direct
+
+        return Direct(network)
+    if network.mode == "none":
+        return _Unplugged()
+    raise SpecError(f"unknown network mode: {network.mode!r}", hint="choose proxy, direct or none")
+
+
+class _Unplugged:
+    """Loopback alone, which bubblewrap has already set up."""
+
+    filter_digest = None
+
+    @property
+    def unobserved(self) -> list[str]:
+        return ["Attempts to reach any address: the sandbox has no link, so they fail inside it and are not counted."]
+
+    def furnishing(self) -> Furnishing:
+        return Furnishing({}, {})
+
+    def attach(self, inside: Inside) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def tally(self) -> Tally:
+        return Tally([], [])
+
+
+class _Proxy:
+    """The gateway behind its door, and as root the bypass lock behind both."""
+
+    def __init__(self, network: Network, policy: Policy, journal: Journal) -> None:
+        from nazelo._gateway.gateway import Gateway
+        from nazelo._network.lock import Lock
+
+        self._network = network
+        self._gateway = Gateway(network, policy, journal)
+        self._lock: Lock | None = None
+        self._serving = ExitStack()
+
+    @property
+    def filter_digest(self) -> str | None:
+        return self._lock.filter_digest if self._lock else None
+
+    @property
+    def unobserved(self) -> list[str]:
+        return [*self._gateway.unobserved, *(self._lock.unobserved if self._lock else ())]
+
+    def furnishing(self) -> Furnishing:
+        return self._gateway.furnishing()
+
+    @contextmanager
+    def attach(self, inside: Inside) -> Iterator[None]:
+        from nazelo._network.door import Door
+        from nazelo._network.lock import Lock, can_lock
+
+        on_deny, locked = self._network.on_deny, can_lock()
+        with (
+            Lock(inside, on_deny) if locked else nullcontext() as self._lock,
+            Door(inside, on_deny=on_deny, locked=locked, any_address=self._network.any_address) as door,
+            self._serving,
+        ):
+            self._serving.enter_context(self._gateway.serve(inside, door))
+            yield
+
+    def tally(self) -> Tally:
+        self._serving.close()
+        tally = self._gateway.tally()
+        if self._lock is None:
+            return tally
+        dropped = [
+            count._replace(host=self._gateway.host_at(count.address)) if count.address else count
+            for count in self._lock.tally().blocked
+        ]
+        return Tally(dropped + tally.blocked, tally.allowed)

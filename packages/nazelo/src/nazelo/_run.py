@@ -1,0 +1,141 @@
+"""A sandbox's life, from an empty namespace to its last event."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import NamedTuple
+
+from nazelo._errors import HostError, SpecError
+from nazelo._events import Count, Event, Sink
+from nazelo._journal import Journal
+from nazelo._modes import network_for
+from nazelo._policy import Policy
+from nazelo._spec import Spec
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Result(NamedTuple):
+    """How a run ended, and what its network counted."""
+
+    exit_code: int
+    """The workload's; 128+N for signal N, 124 for the time limit, 126 if it may not run, 127 if it is not found."""
+    message: str | None
+    """Why the command did not start or was ended, where its status alone does not tell."""
+    hint: str | None
+    failure: str | None
+    """What failed on our side and stopped the workload."""
+    limits_hit: list[str]
+    blocked: list[Count]
+    allowed: list[Count]
+
+
+def run(spec: Spec, policy: Policy, sink: Sink) -> Result:
+    """Run `spec.command` in a new sandbox, and return once nothing of it is left.
+
+    Raises:
+        NazeloError: the sandbox could not be set up, and the command never started.
+        Exception: whatever `sink` raised, after the workload was stopped.
+    """
+    _check(spec)
+    from nazelo._jail.jail import Jail
+
+    mode = spec.network.mode
+    journal = Journal(sink)
+    network = network_for(spec.network, policy, journal)
+    with _signals_diverted() as divert:
+        try:
+            with Jail(spec, network.furnishing(), journal) as jail, network.attach(jail):
+                journal.on_failure = jail.stop
+                divert(jail.stop)
+                workspace = os.path.realpath(spec.workspace)
+                journal.record(
+                    Event("sandbox.create", {"mode": mode, "workspace": _text(workspace), "jail": jail.describe()}),
+                    Event("sandbox.network.grant", _grant(spec, network.filter_digest)),
+                    Event("sandbox.exec", {"argv": [_text(word) for word in spec.command], "cwd": _text(workspace)}),
+                )
+                started = time.monotonic()
+                ending = jail.run()
+                duration_ms = round((time.monotonic() - started) * 1000)
+                # Every process is dead, so the counts are final; the filter that holds them is still there.
+                tally = network.tally()
+        finally:
+            journal.close()
+        failure = None if journal.failure is None else _text(str(journal.failure) or repr(journal.failure))
+        destroyed = {
+            "exit_code": ending.exit_code,
+            "cause": ending.cause,
+            "limits_hit": ending.limits_hit,
+            "duration_ms": duration_ms,
+            "failure": failure,
+        }
+        journal.record(
+            _counted("sandbox.network.blocked", tally.blocked, network.unobserved),
+            _counted("sandbox.egress.allowed", tally.allowed, network.unobserved),
+            Event("sandbox.network.revoke", {"mode": mode}),
+            Event("sandbox.destroy", destroyed),
+            Event("nazelo.workload.output", {"stdout": ending.stdout, "stderr": ending.stderr}),
+        )
+    return Result(ending.exit_code, ending.message, ending.hint, failure, ending.limits_hit, *tally)
+
+
+def _check(spec: Spec) -> None:
+    if sys.platform != "linux":
+        raise HostError("a sandbox needs Linux", hint="run it in a Linux virtual machine")
+    if isinstance(spec.command, str) or not spec.command or any("\0" in word for word in spec.command):
+        raise SpecError("the command must be a list of words with no NUL", hint='for example ["python3", "job.py"]')
+    network = spec.network
+    if network.mode != "proxy" and (network.secrets or network.publish):
+        raise SpecError("secrets and published ports need the gateway", hint="use --network proxy")
+    for port in network.publish:
+        if not 0 < port < 65536:
+            raise SpecError(f"cannot publish port {port}", hint="a port lies between 1 and 65535")
+
+
+def _grant(spec: Spec, filter_digest: str | None) -> dict[str, object]:
+    network = spec.network
+    return {
+        **spec.grant,
+        "mode": network.mode,
+        "on_deny": network.on_deny,
+        "filter": filter_digest,
+        "permits": [asdict(permit) for permit in network.permits] if network.mode == "direct" else [],
+        "secrets": [secret.name for secret in network.secrets],
+        "publish": list(network.publish),
+    }
+
+
+def _counted(kind: str, counts: list[Count], unobserved: list[str]) -> Event:
+    return Event(kind, {"destinations": [count._asdict() for count in counts], "unobserved": unobserved})
+
+
+def _text(name: str) -> str:
+    """`name` with any bytes that are not UTF-8 written as escapes, since JSON cannot hold them."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+@contextmanager
+def _signals_diverted() -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yield a function that sends ending signals to a callback until the block ends.
+
+    The jail forwards signals while the workload lives. One that comes just before or after must not cost the run its
+    last events.
+    """
+    previous = {}
+
+    def divert(callback: Callable[[], None]) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in _ENDING_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    previous[number] = signal.signal(number, lambda *_: callback())
+
+    try:
+        yield divert
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
