@@ -1,0 +1,28 @@
+"""A test that lacks something is skipped with the reason. Under NAZELO_TRUST_REQUIRE_E2E=1 it fails instead."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def need(met, reason):
+    if met:
+        return
+    if os.environ.get("NAZELO_TRUST_REQUIRE_E2E") == "1":
+        pytest.fail(f"NAZELO_TRUST_REQUIRE_E2E=1, but {reason}", pytrace=False)
+    pytest.skip(reason)
+
+
+def need_root():
+    need(os.geteuid() == 0, "this test needs root")
+
+
+def need_program(name):
+    """Returns the program's path."""
+    path = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    need(path, f"this test needs {name}, which is not installed")
+    return path
