@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from lab._layout import CA_CERTIFICATE, CA_KEY, SCRATCH
 
@@ -48,7 +49,7 @@ def issue(names: Sequence[str], *, expired: bool = False, trusted: bool = True) 
         _draft("Lab server", key, expired=expired)
         .issuer_name(_name("Lab CA" if trusted else "Lab server"))
         .add_extension(x509.SubjectAlternativeName(map(_alternative_name, names)), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
         .sign(signer, hashes.SHA256())
     )
