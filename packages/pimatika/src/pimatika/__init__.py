@@ -1,1 +1,73 @@
-"""Decides each egress from a signed policy, the BIM."""
+"""PimaTika decides: from a signed policy, the BIM, whether something may go out, and why."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pimatika._addresses import is_guarded
+from pimatika._bim import Bim
+from pimatika._decide import Context, Decision, Request, decide
+from pimatika._errors import BimError, ExpiredError, PimatikaError, SignatureError
+from pimatika._grant import Route, open_contracts, routes
+from pimatika._reader import read_unverified
+from pimatika._record import record, replay
+from pimatika._rules import Contract
+from pimatika._signature import open_bim, sign_bim
+from pimatika._target import Target, parse_target
+
+# What a run does not need is loaded on first use.
+_LAZY = {
+    "Difference": "_diff",
+    "Draft": "_draft",
+    "SCHEMA_FILE": "_starter",
+    "check": "_check",
+    "diff": "_diff",
+    "schema": "_starter",
+    "starter_bim": "_starter",
+    "suggest": "_suggest",
+}
+
+if TYPE_CHECKING:
+    from pimatika._check import check
+    from pimatika._diff import Difference, diff
+    from pimatika._draft import Draft
+    from pimatika._starter import SCHEMA_FILE, schema, starter_bim
+    from pimatika._suggest import suggest
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+__all__ = [
+    "SCHEMA_FILE",
+    "Bim",
+    "BimError",
+    "Context",
+    "Contract",
+    "Decision",
+    "Difference",
+    "Draft",
+    "ExpiredError",
+    "PimatikaError",
+    "Request",
+    "Route",
+    "SignatureError",
+    "Target",
+    "check",
+    "decide",
+    "diff",
+    "is_guarded",
+    "open_bim",
+    "open_contracts",
+    "parse_target",
+    "read_unverified",
+    "record",
+    "replay",
+    "routes",
+    "schema",
+    "sign_bim",
+    "starter_bim",
+    "suggest",
+]

@@ -1,0 +1,33 @@
+"""A whole BIM, as a value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pimatika._index import Index
+from pimatika._rules import Contract, Filesystem, Process, Secret
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Bim:
+    """A policy. `open_bim` gives one that was verified."""
+
+    id: str
+    """`blake3:<hex>` of the canonical form."""
+    signer: str | None = None
+    """The public key that it was verified with; None if it was not."""
+    name: str | None
+    not_after: float | None
+    """Whole seconds since the epoch. From then on, everything is denied."""
+    default_policy: str
+    contracts: tuple[Contract, ...]
+    """By name."""
+    service_graph: Mapping[str, tuple[str, ...]] | None
+    secrets: tuple[Secret, ...]
+    process: Process | None
+    filesystem: Filesystem
+    environment: tuple[str, ...]
+    _index: Index = field(repr=False, compare=False)
+
+    def expired(self, now: float) -> bool:
+        """Whether `not_after` has come."""
+        return self.not_after is not None and now >= self.not_after

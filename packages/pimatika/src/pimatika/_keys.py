@@ -1,0 +1,41 @@
+"""The signing key's file. Verifying with a given public key never comes here."""
+
+import os
+import pwd
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from pimatika._errors import PimatikaError
+
+_MAX_KEY_BYTES = 1 << 16
+_MAKE_ONE = "make one with `litatoli keygen` or `openssl genpkey -algorithm ed25519`, or set LITATOLI_ED25519_KEY_FILE"
+
+
+def default_key_file() -> Path:
+    """The file that Litatoli signs with too. Under sudo, `~` is the invoking user's home."""
+    path = os.environ.get("LITATOLI_ED25519_KEY_FILE") or "~/.config/litatoli/ed25519.key"
+    if path.startswith("~/") and os.geteuid() == 0:
+        with suppress(KeyError, ValueError):
+            return Path(pwd.getpwuid(int(os.environ["SUDO_UID"])).pw_dir, path[2:])
+    return Path(os.path.expanduser(path))
+
+
+def load_key(path: Path) -> Ed25519PrivateKey:
+    try:
+        with open(path, "rb") as file:
+            key = load_pem_private_key(file.read(_MAX_KEY_BYTES), password=None)
+    except OSError as error:
+        raise PimatikaError(f"cannot read the key {path}: {error.strerror}", hint=_MAKE_ONE) from None
+    except (TypeError, ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise PimatikaError(f"{path} is not an unencrypted Ed25519 key in PKCS#8 PEM", hint=_MAKE_ONE)
+    return key
+
+
+def public_hex(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes_raw().hex()

@@ -1,0 +1,104 @@
+"""A decision as evidence: JSON that holds every input needed to decide it again."""
+
+import re
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any
+
+from pimatika._bim import Bim
+from pimatika._decide import Context, Decision, Request, canonical_address, decide
+from pimatika._errors import PimatikaError
+from pimatika._paths import MAX_PATH
+from pimatika._shapes import MAX_TEXT
+from pimatika._target import Target
+from pimatika._time import format_time, parse_time
+
+VERSION = 1
+
+_TEXT, _MAYBE_TEXT = (str,), (str, NoneType)
+_FIELDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("verdict", "reason", "target", "bim", "time", "scheme", "host", "path"), _TEXT),
+    **dict.fromkeys(("contract", "method", "claimed_host", "address", "service", "purpose", "data_class"), _MAYBE_TEXT),
+    **dict.fromkeys(("v", "payload_bytes", "sending_bytes"), (int,)),
+    "port": (int, NoneType),
+    "own_address": (bool,),
+    "spent": (dict,),
+    "egress": (list,),
+}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def record(bim: Bim, request: Request, context: Context, decision: Decision, *, now: float) -> dict[str, Any]:
+    """The payload of a `PIMATIKA_EGRESS_DECISION` entry. It holds no query string, and its size is bounded."""
+    scheme, host, port, path = request.target
+    target = Target(scheme, _bounded(host), port, _bounded(path.partition("?")[0], MAX_PATH))
+    named = bim._index.each(bim._index.naming(canonical_address(host) if ":" in host else host))
+    spent = request.spent or {}
+    texts = {
+        "method": request.method,
+        "claimed_host": request.claimed_host,
+        "address": request.address,
+        "service": context.service,
+        "purpose": context.purpose,
+        "data_class": context.data_class,
+    }
+    return {
+        "v": VERSION,
+        "verdict": "ALLOW" if decision.allowed else "DENY",
+        "reason": decision.reason,
+        "target": str(target),
+        "contract": decision.contract and decision.contract.name,
+        "bim": bim.id,
+        "time": format_time(now),
+        **target._asdict(),
+        **{name: text and _bounded(text) for name, text in texts.items()},
+        "own_address": request.own_address,
+        "payload_bytes": request.payload_bytes,
+        "sending_bytes": request.sending_bytes,
+        "spent": {c.name: spent[c.name] for c in named if c.max_total_bytes is not None and spent.get(c.name)},
+        "egress": [url.partition("?")[0] for url in context.egress],
+    }
+
+
+def replay(bim: Bim, record: Mapping[str, Any]) -> Decision:
+    """Decide a record again, at its own time. The caller compares the result with what the record claims.
+
+    Raises:
+        PimatikaError: the record is malformed, or was decided from another BIM.
+    """
+    request, context, now = inputs(record)
+    if record["bim"] != bim.id:
+        raise PimatikaError("the decision was made from another BIM", hint="pass the BIM that the run used")
+    return decide(bim, request, context, now=now)
+
+
+def inputs(record: Mapping[str, Any]) -> tuple[Request, Context, float]:
+    """What `decide` was given."""
+    if not isinstance(record, Mapping) or record.get("v") != VERSION:
+        raise PimatikaError("the decision record has an unknown format", hint="a later pimatika may read it")
+    for name, types in _FIELDS.items():
+        if type(record.get(name, ...)) not in types:
+            raise _malformed(name)
+    counts = [record["payload_bytes"], record["sending_bytes"], *record["spent"].values()]
+    if not all(type(count) is int and count >= 0 for count in counts):
+        raise _malformed("count of bytes")
+    if not all(isinstance(url, str) for url in record["egress"]):
+        raise _malformed("egress")
+    target = Target(*(record[name] for name in Target._fields))
+    if record["target"] != str(target):
+        raise PimatikaError("the decision record shows another target than the one that it decided")
+    try:
+        now = parse_time(record["time"])
+    except ValueError:
+        raise _malformed("time") from None
+    request = Request(target, *(record[name] for name in Request._fields[1:]))
+    return request, Context(record["service"], record["purpose"], record["data_class"], tuple(record["egress"])), now
+
+
+def _bounded(text: str, limit: int = MAX_TEXT) -> str:
+    """Text that JSON can hold. One character past the limit stays, so that it still matches no rule."""
+    return _SURROGATE.sub("\ufffd", text[: limit + 1])
+
+
+def _malformed(what: str) -> PimatikaError:
+    return PimatikaError(f"the decision record has no valid {what}")

@@ -1,0 +1,92 @@
+"""Signing a BIM, and opening a signed one."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from pimatika import _shapes as shape
+from pimatika._bim import Bim
+from pimatika._errors import BimError, ExpiredError, PimatikaError, SignatureError
+from pimatika._reader import Document, read
+from pimatika._time import format_time
+
+VERSION = 1
+DOMAIN = b"pimatika/bim/v1\0"
+SIGNATURE_KEYS = ("v", "pubkey", "ed25519")
+
+_SIGN_IT = "review it, then run `pimatika-cli sign-bim` on it"
+
+
+def open_bim(raw: bytes, *, signer: str, now: float | None) -> Bim:
+    """Verify that `signer`, a public key in hex, signed this BIM, and return it.
+
+    `now=None` skips the check of `not_after`, for the audit of an earlier run.
+
+    Raises:
+        BimError: it is not a valid BIM.
+        SignatureError: it is unsigned, altered, or signed by another key.
+        ExpiredError: its `not_after` has passed.
+        PimatikaError: `signer` is not a public key.
+    """
+    signer = signer.strip().lower()
+    if not re.fullmatch("[0-9a-f]{64}", signer):
+        raise PimatikaError("the expected public key is not 64 hex digits", hint="signing a BIM prints the signer's")
+    document = read(raw)
+    _verify(document, signer)
+    bim = replace(document.bim, signer=signer)
+    if now is not None and bim.not_after is not None and bim.expired(now):
+        raise ExpiredError(
+            f"the BIM expired at {format_time(bim.not_after)} (BIM_EXPIRED)", hint=f"move 'not_after', {_SIGN_IT}"
+        )
+    return bim
+
+
+def sign_bim(raw: bytes, key_file: Path) -> bytes:
+    """The same text with a `signature` block, in place of any that it had.
+
+    Raises:
+        BimError: it is not a valid BIM.
+        PimatikaError: `key_file` holds no Ed25519 key in PKCS#8 PEM.
+    """
+    from pimatika._edit import Editor
+    from pimatika._keys import load_key, public_hex
+
+    document = read(raw)
+    key = load_key(key_file)
+    signature = {"v": VERSION, "pubkey": public_hex(key), "ed25519": key.sign(DOMAIN + document.canonical).hex()}
+    editor = Editor(document.text, document.root)
+    editor.put(document.root, {"signature": signature})
+    signed = editor.result().encode()
+    try:
+        _verify(read(signed), public_hex(key))
+    except PimatikaError as error:
+        hint = "remove any old signature, and write the top level as plain `key: value` lines"
+        raise BimError(f"a signature does not fit into this layout ({error})", hint=hint) from None
+    return signed
+
+
+def _verify(document: Document, signer: str) -> None:
+    block = document.root.value.get("signature")
+    if block is None:
+        raise SignatureError("the BIM is unsigned: it has no signature", hint=_SIGN_IT)
+    version = shape.mapping(block).get("v")
+    if version and shape.whole(version) != VERSION:
+        raise SignatureError(f"the signature has the unknown format {version.value}", hint="upgrade pimatika")
+    found = shape.fields(block, SIGNATURE_KEYS, SIGNATURE_KEYS)
+    claimed = shape.matching(found["pubkey"], "[0-9a-f]{64}", "64 lower-case hex digits")
+    value = shape.matching(found["ed25519"], "[0-9a-f]{128}", "128 lower-case hex digits")
+    # The key in the block only tells a foreign signature from an altered text. The caller's key is what verifies.
+    if claimed != signer:
+        raise SignatureError(
+            f"the BIM's signature names another key, {claimed}, than the expected {signer}",
+            hint="pass the public key that you got from its signer; never copy one from the BIM",
+        )
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer)).verify(
+            bytes.fromhex(value), DOMAIN + document.canonical
+        )
+    except InvalidSignature:
+        raise SignatureError("the BIM was altered: its signature does not match", hint=_SIGN_IT) from None
