@@ -1,1 +1,59 @@
 """Seals events in a signed chain that one public key verifies."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from litatoli._chain import Chain
+from litatoli._entry import MAX_ENTRY_BYTES, Entry, Event, RunDigest
+from litatoli._errors import EventError, LitatoliError, MissingKeysError, RunExistsError, VerificationError
+from litatoli._files import OutputFile, make_folder
+from litatoli._keys import Keys, generate_keys, key_paths, load_keys
+from litatoli._receipt import Receipt, open_receipt, sign_receipt
+from litatoli._user import invoking_user
+
+if TYPE_CHECKING:
+    from litatoli._query import excerpt, open_excerpt, query
+    from litatoli._verify import Report, verify_chain
+else:
+    # A program that only appends does not pay for loading the verifier.
+    _LAZY = {
+        "excerpt": "_query",
+        "open_excerpt": "_query",
+        "query": "_query",
+        "Report": "_verify",
+        "verify_chain": "_verify",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+__all__ = [
+    "MAX_ENTRY_BYTES",
+    "Chain",
+    "Entry",
+    "Event",
+    "EventError",
+    "Keys",
+    "LitatoliError",
+    "MissingKeysError",
+    "OutputFile",
+    "Receipt",
+    "Report",
+    "RunDigest",
+    "RunExistsError",
+    "VerificationError",
+    "excerpt",
+    "generate_keys",
+    "invoking_user",
+    "key_paths",
+    "load_keys",
+    "make_folder",
+    "open_excerpt",
+    "open_receipt",
+    "query",
+    "sign_receipt",
+    "verify_chain",
+]

@@ -1,0 +1,248 @@
+"""Appending. Under the file's lock: verify the tail, sign onto it, write once, sync once."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakSet
+
+from blake3 import blake3
+
+from litatoli import _entry, _json
+from litatoli._entry import Entry, Event
+from litatoli._errors import EventError, LitatoliError, RunExistsError, VerificationError
+from litatoli._files import Folder, StrPath, explained, locked, sync, write_at
+from litatoli._keys import Keys
+from litatoli._lines import Tail, blocks, read_tail
+
+
+class _Batch:
+    """One caller's encoded events, and what became of them."""
+
+    def __init__(self, events: list[bytes]) -> None:
+        self.events = events
+        self.outcome: list[Entry] | LitatoliError | None = None
+
+
+class Chain:
+    """A chain file, opened or created now and written only through that descriptor.
+
+    Any number of threads, tasks and processes may append at once. An append that returned is on disk.
+    """
+
+    def __init__(self, path: StrPath, keys: Keys) -> None:
+        self.path = Path(path)
+        self._keys = keys
+        self._newest: Entry | None = None
+        self._waiting: deque[_Batch] = deque()
+        self._writing = threading.Lock()
+        self._inherited = False
+        with explained("open", path), ExitStack() as opened:
+            self._folder = opened.enter_context(Folder(self.path.parent))
+            self._fd, _ = self._folder.open(self.path.name)
+            opened.callback(os.close, self._fd)
+            self._opened = opened.pop_all()
+        _open_chains.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._writing:
+            _open_chains.discard(self)
+            self._opened.close()
+
+    def append(self, event_type: str, payload: Mapping[str, Any], *, run_id: str | None = None) -> Entry:
+        """Seal one event. Raises as `append_many` does."""
+        return self.append_many([Event(event_type, payload, run_id)])[0]
+
+    async def append_async(self, event_type: str, payload: Mapping[str, Any], *, run_id: str | None = None) -> Entry:
+        """`append`, without blocking the event loop. The event of a cancelled call may still be sealed."""
+        import asyncio
+
+        batch = _Batch(_encode([Event(event_type, payload, run_id)]))
+        return (await asyncio.to_thread(self._commit, batch))[0]
+
+    def append_many(self, events: Iterable[Event], *, new_run: bool = False) -> list[Entry]:
+        """Seal `events` next to each other, with one sync. If this raises, the chain is as it was.
+
+        Raises:
+            EventError: an event is not JSON data, or is past a limit.
+            RunExistsError: `new_run` is set and the chain holds one of the events' `run_id`s.
+            VerificationError: the chain's last entry is not one that these keys sealed.
+            LitatoliError: the file cannot be written.
+        """
+        events = list(events)
+        encoded = _encode(events)
+        if not encoded:
+            return []
+        if new_run:
+            return self._start_runs(encoded, {event.run_id for event in events if event.run_id})
+        return self._commit(_Batch(encoded))
+
+    def _hand_over(self, new: Keys) -> Entry:
+        """Seal the entry after which only `new` may append."""
+        with self._writing, explained("append to", self.path), locked(self._descriptor()):
+            tail = read_tail(self._fd)
+            entries = self._seal(tail, [])
+            previous = entries[-1] if entries else self._newest
+            if previous is None:
+                raise VerificationError(f"{self.path} has no entries", cause="empty")
+            entries.append(_entry.seal_hand_over(previous, self._keys.signer, new))
+            self._write(tail, entries)
+            return entries[-1]
+
+    def _commit(self, batch: _Batch) -> list[Entry]:
+        # Whoever gets the lock writes for all who are waiting, so that they share one sync.
+        self._waiting.append(batch)
+        with self._writing:
+            if batch.outcome is None:
+                self._commit_group([self._waiting.popleft() for _ in range(len(self._waiting))])
+        if not isinstance(batch.outcome, list):
+            raise batch.outcome or AssertionError("every batch of a group gets an outcome")
+        return batch.outcome
+
+    def _commit_group(self, group: list[_Batch]) -> None:
+        try:
+            with explained("append to", self.path), locked(self._descriptor()):
+                entries = iter(self._extend(read_tail(self._fd), [event for each in group for event in each.events]))
+        except BaseException as error:
+            shared = error if isinstance(error, LitatoliError) else LitatoliError("the append was interrupted")
+            for batch in group:
+                batch.outcome = shared
+            raise
+        for batch in group:
+            batch.outcome = [next(entries) for _ in batch.events]
+
+    def _start_runs(self, events: list[bytes], run_ids: set[str]) -> list[Entry]:
+        with self._writing, explained("append to", self.path):
+            # Most of the search needs no lock, so other processes need not wait for it.
+            with locked(self._descriptor()):
+                searched = read_tail(self._fd).end
+            self._refuse_known(run_ids, 0, searched)
+            with locked(self._fd):
+                tail = read_tail(self._fd)
+                self._refuse_known(run_ids, searched, tail.end)
+                return self._extend(tail, events)
+
+    def _refuse_known(self, run_ids: set[str], start: int, end: int) -> None:
+        fields = {run_id: b'"run_id":%s,' % _json.encode(run_id) for run_id in run_ids}
+        for _, _, block in blocks(self._fd, start, end):
+            for run_id, field in fields.items():
+                if field in block and any(_is_first_run_id(field, line) for line in block.split(b"\n")):
+                    raise RunExistsError(f"{self.path} already holds run_id {run_id!r}", hint="choose another run_id")
+
+    def _extend(self, tail: Tail, events: list[bytes]) -> list[Entry]:
+        entries = self._seal(tail, events)
+        self._write(tail, entries)
+        return entries[-len(events) :]
+
+    def _seal(self, tail: Tail, events: list[bytes]) -> list[Entry]:
+        previous = self._newest = self._verified_last(tail)
+        if tail.torn:
+            events = [self._set_aside(tail.torn), *events]
+        entries = []
+        for event in events:
+            previous = _entry.seal(event, previous, self._keys)
+            entries.append(previous)
+        return entries
+
+    def _verified_last(self, tail: Tail) -> Entry | None:
+        """The entry to build on. Each signature vouches for all before it only because of this check."""
+        seen = self._newest
+        if seen and seen.line == tail.last:
+            return seen
+        try:
+            last = None if tail.last is None else self._own_entry(tail.last)
+        except VerificationError as error:
+            hint = error.hint or "`litatoli verify-chain` shows the damage; keep this file and start another chain"
+            message = f"cannot append to {self.path}, because of its last line: {error}"
+            raise VerificationError(message, cause=error.cause, hint=hint) from None
+        if seen and (last is None or last.seq <= seen.seq):
+            raise VerificationError(f"{self.path} no longer holds entry {seen.seq} as it was", cause="truncated")
+        return last
+
+    def _own_entry(self, line: bytes) -> Entry:
+        entry = _entry.parse(line)
+        _entry.check_signature(entry)
+        if entry.pubkey != self._keys.public_key:
+            raise VerificationError(
+                f"unknown key: {entry.pubkey} signed it, and the local key is {self._keys.public_key}",
+                cause="unknown_key",
+                hint="use another file or that key; after a rotation, `litatoli rotate-key --log-file` hands it over",
+            )
+        _entry.check_keyed_signature(entry, self._keys)
+        return entry
+
+    def _set_aside(self, torn: bytes) -> bytes:
+        """Keep a torn tail in a file beside the chain, and return the event that says so."""
+        digest = blake3(torn).hexdigest()
+        self._folder.put(f"{self.path.name}.torn-{digest[:16]}", torn, replace=True)
+        return _entry.encode_event(Event(_entry.TORN_TAIL, {"bytes": len(torn), "blake3": digest}))
+
+    def _write(self, tail: Tail, entries: list[Entry]) -> None:
+        if os.fstat(self._fd).st_nlink == 0:
+            raise OSError("it was deleted or replaced after it was opened")
+        if tail.last is None:
+            self._folder.sync()
+        data = b"\n" * tail.needs_newline + b"\n".join(entry.line for entry in entries) + b"\n"
+        try:
+            self._replace_end(tail.end, data, len(tail.torn))
+            sync(self._fd)
+        except BaseException:
+            with suppress(OSError):  # What cannot be undone is a torn tail, or entries that nobody was promised.
+                self._replace_end(tail.end, tail.torn, len(data))
+            raise
+        self._newest = entries[-1]
+
+    def _replace_end(self, offset: int, data: bytes, old_length: int) -> None:
+        write_at(self._fd, data, offset)
+        if old_length > len(data):
+            os.ftruncate(self._fd, offset + len(data))
+
+    def _descriptor(self) -> int:
+        if self not in _open_chains:
+            raise OSError("it has been closed")
+        if self._inherited:
+            # A lock belongs to an open file, which a forked child shares with its parent. The child needs its own.
+            fd, _ = self._folder.open(self.path.name)
+            try:
+                if not os.path.sameopenfile(fd, self._fd):
+                    raise OSError("it was replaced after it was opened")
+                os.dup2(fd, self._fd, inheritable=False)
+            finally:
+                os.close(fd)
+            self._inherited = False
+        return self._fd
+
+
+def _encode(events: list[Event]) -> list[bytes]:
+    encoded = []
+    for index, event in enumerate(events):
+        try:
+            encoded.append(_entry.encode_event(event))
+        except ValueError as error:
+            raise EventError(str(error), index=index) from None
+        if event.event_type.startswith(_entry.RESERVED_PREFIX):
+            raise EventError(f"event types that start with {_entry.RESERVED_PREFIX!r} are Litatoli's own", index=index)
+    return encoded
+
+
+def _is_first_run_id(field: bytes, line: bytes) -> bool:
+    """Whether `field` is the entry's own `run_id`, and not one inside its payload."""
+    return line.startswith(field, line.find(b'"run_id":'))
+
+
+def _forget_parent() -> None:
+    for chain in _open_chains:
+        chain._writing, chain._waiting, chain._inherited = threading.Lock(), deque(), True
+
+
+_open_chains: WeakSet[Chain] = WeakSet()
+os.register_at_fork(after_in_child=_forget_parent)

@@ -1,0 +1,142 @@
+"""Checkpoints (c2sp.org/tlog-checkpoint) over the tree of a chain's lines."""
+
+import re
+from typing import NamedTuple
+
+from litatoli import _note
+from litatoli._entry import Entry
+from litatoli._errors import VerificationError
+from litatoli._files import StrPath
+from litatoli._keys import Keys
+from litatoli._merkle import Tree
+from litatoli._note import Note
+from litatoli._scan import Progress, Scan
+
+
+class Checkpoint(NamedTuple):
+    """Which log, how many entries, and the root of their tree."""
+
+    origin: str
+    size: int
+    root: bytes
+
+    def __bytes__(self) -> bytes:
+        return f"{self.origin}\n{self.size}\n{_note.to_base64(self.root)}\n".encode()
+
+
+class ChainTree(Tree):
+    """The tree of a chain's first `limit` entries, or of all. Entry `seq` is the leaf with index `seq - 1`."""
+
+    def __init__(self, *, watch_seq: int = 0, limit: int | None = None) -> None:
+        super().__init__(watch_seq - 1)
+        self.origin = ""
+        self.watched: Entry | None = None
+        self.last: Entry | None = None
+        self._limit = limit
+
+    def add_entries(self, entries: list[Entry]) -> None:
+        for entry in entries if self._limit is None else entries[: self._limit - self.size]:
+            if entry.seq == 1:
+                self.origin = f"litatoli/{entry.hash}"
+            if self.size == self._watch:
+                self.watched = entry
+            self.add(entry.line)
+            self.last = entry
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.origin, self.size, self.root())
+
+    def check_against(self, checkpoint: Checkpoint, what: str) -> None:
+        """Raises VerificationError unless the chain starts with the entries of `checkpoint`.
+
+        The tree must be limited to the checkpoint's size, or watch its last entry.
+        """
+        if checkpoint.origin != self.origin:
+            raise VerificationError(
+                f"{what} is of another chain, or this one was rewritten from its first entry on", cause="forked"
+            )
+        if self.size < checkpoint.size:
+            raise VerificationError(
+                f"the chain was truncated: {what} covers {checkpoint.size} entries, and it has {self.size}",
+                cause="truncated",
+            )
+        if checkpoint.root != (self.root() if self.size == checkpoint.size else self.earlier_root()):
+            raise VerificationError(
+                f"the chain was forked: its first {checkpoint.size} entries are not those of {what}", cause="forked"
+            )
+
+
+def read_tree(
+    path: StrPath,
+    *,
+    expected_pubkey: str | None = None,
+    keys: Keys | None = None,
+    watch_seq: int = 0,
+    limit: int | None = None,
+    fast: bool = True,
+    progress: Progress | None = None,
+) -> ChainTree:
+    """The tree of a chain that verifies. A torn last line is no entry."""
+    tree = ChainTree(watch_seq=watch_seq, limit=limit)
+    with Scan(path, keys=keys, progress=progress) as scan:
+        for block in scan.verified_blocks(fast=fast):
+            tree.add_entries(block.entries)
+    scan.last_entry(expected_pubkey)
+    return tree
+
+
+def sign_checkpoint(checkpoint: Checkpoint, keys: Keys) -> Note:
+    text = bytes(checkpoint)
+    return Note(text).plus(_note.sign(text, checkpoint.origin, keys.signer))
+
+
+def parse_checkpoint(text: bytes) -> Checkpoint:
+    """The text of a note. Extension lines are allowed, and mean nothing here. Raises ValueError."""
+    lines = text.decode().split("\n")[:-1]
+    if len(lines) < 3 or not all(lines):
+        raise ValueError("a checkpoint is an origin, a size and a root, each on its own line")
+    return Checkpoint(lines[0], parse_number(lines[1]), parse_hash(lines[2]))
+
+
+def parse_number(text: str) -> int:
+    """Raises ValueError."""
+    if not re.fullmatch("0|[1-9][0-9]{0,18}", text):
+        raise ValueError("a size or an index is not a decimal number without leading zeros")
+    return int(text)
+
+
+def parse_hash(text: str) -> bytes:
+    """Raises ValueError."""
+    digest = _note.from_base64(text)
+    if len(digest) != 32:
+        raise ValueError("a hash is not 32 bytes long")
+    return digest
+
+
+def read_checkpoint(raw: bytes, what: str) -> tuple[Note, Checkpoint]:
+    """A checkpoint from a file, with its signatures unchecked."""
+    try:
+        note = _note.parse_note(_note.as_written(raw))
+        return note, parse_checkpoint(note.text)
+    except ValueError as error:
+        raise VerificationError(f"{what} is malformed: {error}") from None
+
+
+def open_witnessed_head(raw: bytes, witness_pubkey: str) -> tuple[Checkpoint, int]:
+    """A checkpoint that this witness cosigned, and when."""
+    witness = parse_witness(witness_pubkey)
+    note, checkpoint = read_checkpoint(raw, "the witnessed head")
+    return checkpoint, _note.cosigned_at(cosignature(note, witness))
+
+
+def parse_witness(witness_pubkey: str) -> _note.Verifier:
+    return _note.parse_verifier(witness_pubkey, _note.COSIGNATURE, "the witness's public key")
+
+
+def cosignature(note: Note, witness: _note.Verifier) -> _note.Signature:
+    signature = note.signature_by(witness)
+    if signature is None:
+        raise VerificationError(
+            f"unknown key: the witness {witness} did not cosign the checkpoint", cause="unknown_key"
+        )
+    return signature

@@ -1,0 +1,255 @@
+"""One line of a chain: how it is written, read and signed. docs/chain-format.md is the specification."""
+
+import re
+from binascii import a2b_hex
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import orjson
+from blake3 import blake3
+
+from litatoli import _json
+from litatoli._errors import VerificationError
+from litatoli._keys import Keys, Signer, is_signed
+
+MAX_ENTRY_BYTES = 4 * 1024 * 1024
+MAX_NAME_CHARACTERS = 1024
+NO_HASH = "0" * 64
+
+RESERVED_PREFIX = "litatoli.chain."
+HAND_OVER = RESERVED_PREFIX + "key_rotated"
+TORN_TAIL = RESERVED_PREFIX + "torn_tail"
+
+_ENTRY_DOMAIN = b"litatoli/entry/v1\0"
+_HAND_OVER_DOMAIN = b"litatoli/hand-over/v1\0"
+
+_FRONT = b'{"v":1,"seq":%d,"timestamp":"%s",'
+_EVENT = b'"run_id":%s,"event_type":%s,"payload":%s'
+_LINK = b',"prev_hash":"%s","pubkey":"%s"'
+_SIGNATURES = b',"blake3_signature":"%s","ed25519_signature":"%s"}'
+_SIGNATURES_BYTES = len(_SIGNATURES % (bytes(64), bytes(128)))
+_BACK_BYTES = len(_LINK % (bytes(64), bytes(64))) + _SIGNATURES_BYTES
+_MAX_FRONT_BYTES = 16 * 1024
+_MAX_EVENT_BYTES = MAX_ENTRY_BYTES - _BACK_BYTES - len(_FRONT % (2**63, bytes(27)))
+
+_STRING = rb'"(?!")[^"\\]*(?:\\.[^"\\]*)*"'
+_match_front = re.compile(
+    rb'\{"v":1,"seq":([1-9]\d{0,18}),"timestamp":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
+    rb'"run_id":(null|%s),"event_type":(%s),"payload":(?=\{)' % (_STRING, _STRING)
+).match
+_match_back = re.compile(
+    rb',"prev_hash":"([0-9a-f]{64})","pubkey":"([0-9a-f]{64})",'
+    rb'"blake3_signature":"([0-9a-f]{64})","ed25519_signature":"[0-9a-f]{128}"\}'
+).fullmatch
+
+
+class Event(NamedTuple):
+    """Something to seal. The payload is a JSON object."""
+
+    event_type: str
+    payload: Mapping[str, Any]
+    run_id: str | None = None
+
+
+class Entry(NamedTuple):
+    """A sealed event."""
+
+    seq: int
+    timestamp: str
+    run_id: str | None
+    event_type: str
+    payload: dict[str, Any]
+    prev_hash: str
+    pubkey: str
+    head: str
+    """Its `blake3_signature`."""
+    hash: str
+    """The unkeyed BLAKE3 of `line`, which the next entry holds as its `prev_hash`."""
+    line: bytes
+    """The signed bytes, without the end of the line."""
+
+
+class RunDigest:
+    """The count of some entries, and the BLAKE3 of their lines with a newline after each."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._hasher = blake3()
+
+    def add(self, entry: Entry) -> None:
+        self.count += 1
+        self._hasher.update(entry.line).update(b"\n")
+
+    @property
+    def hex(self) -> str:
+        return self._hasher.hexdigest()
+
+
+def encode_event(event: Event) -> bytes:
+    """The part of a line that does not depend on its place in the chain. Raises ValueError."""
+    run_id = b"null" if event.run_id is None else _encode_name("run_id", event.run_id)
+    event_type = _encode_name("event_type", event.event_type)
+    if not isinstance(event.payload, Mapping):
+        raise ValueError("the payload must be a JSON object")
+    try:
+        encoded = _EVENT % (run_id, event_type, _json.encode(dict(event.payload)))
+    except ValueError as error:
+        raise ValueError(f"the payload cannot be sealed: {error}") from None
+    if len(encoded) > _MAX_EVENT_BYTES:
+        raise ValueError(f"the entry would be too large (over {MAX_ENTRY_BYTES} bytes); seal a digest of the data")
+    return encoded
+
+
+def seal(event: bytes, previous: Entry | None, keys: Keys) -> Entry:
+    """The entry that puts an encoded event after `previous`."""
+    return _sign(_body(event, previous, keys), keys)
+
+
+def seal_hand_over(previous: Entry, old: Signer, new: Keys) -> Entry:
+    """The entry, signed by both keys, from which on `new` signs the chain."""
+    event = encode_event(Event(HAND_OVER, {"old_pubkey": old.public_key, "old_signature": ""}))
+    body = _body(event, previous, new)
+    signature = old.sign(_HAND_OVER_DOMAIN + body).hex().encode()
+    return _sign(body.replace(b'"old_signature":""', b'"old_signature":"%s"' % signature), new)
+
+
+def parse(line: bytes) -> Entry:
+    """Read a line, checking its layout and no signature. Raises VerificationError."""
+    entry = _parse(line)
+    if entry is None:
+        raise _misshapen(line)
+    return entry
+
+
+def has_signature(entry: Entry) -> bool:
+    """Whether the key that the entry names signed it."""
+    line = entry.line
+    return is_signed(b'%s%s"}' % (_ENTRY_DOMAIN, line[:-130]), a2b_hex(line[-130:-2]), entry.pubkey)
+
+
+def check_signature(entry: Entry) -> None:
+    """Raises VerificationError unless the key that the entry names signed it."""
+    if has_signature(entry):
+        return
+    restored = _restore(orjson.loads(entry.line))
+    if restored and has_signature(restored):
+        raise _reserialised()
+    raise VerificationError(
+        "the Ed25519 signature does not match: the entry was changed after it was sealed", cause="bad_signature"
+    )
+
+
+def check_keyed_signature(entry: Entry, keys: Keys) -> None:
+    """Raises VerificationError unless the BLAKE3 key made the entry's `blake3_signature`."""
+    if keys.keyed_hash(_ENTRY_DOMAIN + entry.line[:-_SIGNATURES_BYTES]) != entry.head:
+        raise VerificationError(
+            "the local Ed25519 key signed this entry, but the local BLAKE3 key did not make its blake3_signature",
+            cause="bad_keyed_signature",
+            hint="check LITATOLI_KEY_FILE; if it is right, someone else has used the Ed25519 key",
+        )
+
+
+def check_hand_over(entry: Entry, old_pubkey: str) -> None:
+    """Raises VerificationError unless `entry` is where `old_pubkey` handed over to the entry's own key."""
+    signature = entry.payload.get("old_signature")
+    if (
+        entry.event_type == HAND_OVER
+        and entry.payload.get("old_pubkey") == old_pubkey
+        and isinstance(signature, str)
+        and re.fullmatch(r"[0-9a-f]{128}", signature)
+    ):
+        body = entry.line[:-_SIGNATURES_BYTES].replace(signature.encode(), b"", 1)
+        if is_signed(_HAND_OVER_DOMAIN + body, bytes.fromhex(signature), old_pubkey):
+            return
+    raise VerificationError(
+        f"unknown key: {entry.pubkey} signed this entry, with no hand-over from {old_pubkey}", cause="unknown_key"
+    )
+
+
+def oversized() -> VerificationError:
+    return VerificationError(f"the entry is too large (over {MAX_ENTRY_BYTES} bytes)", cause="oversized")
+
+
+def _encode_name(field: str, name: object) -> bytes:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARACTERS:
+        raise ValueError(f"{field} must be a string of 1 to {MAX_NAME_CHARACTERS} characters")
+    try:
+        return _json.encode(name)
+    except ValueError:
+        raise ValueError(f"{field} is not valid Unicode") from None
+
+
+def _body(event: bytes, previous: Entry | None, keys: Keys) -> bytes:
+    seq, prev_hash = (previous.seq + 1, previous.hash) if previous else (1, NO_HASH)
+    timestamp = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return _FRONT % (seq, timestamp.encode()) + event + _LINK % (prev_hash.encode(), keys.public_key.encode())
+
+
+def _sign(body: bytes, keys: Keys) -> Entry:
+    head = keys.keyed_hash(_ENTRY_DOMAIN + body).encode()
+    signature = keys.signer.sign(_ENTRY_DOMAIN + body + _SIGNATURES % (head, b""))
+    return parse(body + _SIGNATURES % (head, signature.hex().encode()))
+
+
+def _parse(line: bytes) -> Entry | None:
+    if len(line) > MAX_ENTRY_BYTES:
+        return None
+    front = _match_front(line, 0, _MAX_FRONT_BYTES)
+    back = _match_back(line, len(line) - _BACK_BYTES)
+    if not front or not back:
+        return None
+    seq, time, run_id, event_type = front.groups()
+    prev_hash, pubkey, head = back.groups()
+    payload = line[front.end() : -_BACK_BYTES]
+    timestamp = time.decode()
+    try:
+        datetime.fromisoformat(timestamp)
+        # Exactly three values, so the payload cannot smuggle in a second `seq` or `pubkey` for other readers.
+        run, kind, data = orjson.loads(b"[%s,%s,%s]" % (run_id, event_type, payload))
+        if len(payload) > 2 * _json.MAX_DEPTH and payload.count(b"[") + payload.count(b"{") > _json.MAX_DEPTH:
+            _json.check(data)
+    except ValueError:
+        return None
+    digest = blake3(line).hexdigest()
+    return Entry(int(seq), timestamp, run, kind, data, prev_hash.decode(), pubkey.decode(), head.decode(), digest, line)
+
+
+def _misshapen(line: bytes) -> VerificationError:
+    """Why a line does not have the layout of an entry."""
+    if len(line) > MAX_ENTRY_BYTES:
+        return oversized()
+    try:
+        fields = _json.decode_object(line.decode())
+        _json.check(fields.get("payload"))
+    except ValueError as error:
+        return VerificationError(f"malformed entry: {error}")
+    if "ed25519_signature" not in fields:
+        return VerificationError("malformed entry: it is unsigned")
+    if type(fields.get("v")) is int and fields["v"] != 1:
+        return VerificationError(
+            f"the entry has format version {fields['v']}; this Litatoli reads version 1", cause="unknown_version"
+        )
+    if _restore(fields):
+        return _reserialised()
+    return VerificationError("malformed entry: a field is missing, unknown or not of its form")
+
+
+def _restore(fields: dict[str, Any]) -> Entry | None:
+    """The entry that Litatoli would have written with these values."""
+    front = "v", "seq", "timestamp", "run_id", "event_type", "payload"
+    names = *front, "prev_hash", "pubkey", "blake3_signature", "ed25519_signature"
+    if fields.keys() != set(names):
+        return None
+    try:
+        return _parse(b"{%s}" % b",".join(b'"%s":%s' % (name.encode(), _json.encode(fields[name])) for name in names))
+    except ValueError:
+        return None
+
+
+def _reserialised() -> VerificationError:
+    return VerificationError(
+        "the line was re-serialised: its signatures cover its original bytes",
+        cause="reserialised",
+        hint="use a copy that no JSON tool or formatter has rewritten",
+    )

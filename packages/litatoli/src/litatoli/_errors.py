@@ -1,0 +1,64 @@
+"""What can go wrong: `VerificationError` means "no", and every other error means "could not tell"."""
+
+from typing import Literal
+
+Cause = Literal[
+    "empty",
+    "torn",
+    "malformed",
+    "oversized",
+    "reserialised",
+    "unknown_version",
+    "bad_signature",
+    "bad_keyed_signature",
+    "out_of_order",
+    "broken_link",
+    "unknown_key",
+    "head_mismatch",
+    "truncated",
+    "forked",
+    "bad_proof",
+]
+
+
+class LitatoliError(Exception):
+    """Something could not be done. `hint` says what to do about it."""
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class MissingKeysError(LitatoliError):
+    """A key file does not exist."""
+
+
+class RunExistsError(LitatoliError):
+    """The chain already holds the `run_id` of a run that was to be new."""
+
+
+class EventError(LitatoliError):
+    """An event cannot be sealed as it stands. `index` is its place among those given; none of them was written."""
+
+    def __init__(self, message: str, *, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+class VerificationError(LitatoliError):
+    """The evidence does not verify. `cause` is a fixed word; `line` counts from 1, where one line is to blame."""
+
+    def __init__(
+        self, message: str, *, cause: Cause = "malformed", line: int | None = None, hint: str | None = None
+    ) -> None:
+        super().__init__(message, hint=hint)
+        self.cause = cause
+        self.line = line
+
+    def __str__(self) -> str:
+        return super().__str__() if self.line is None else f"line {self.line}: {super().__str__()}"
+
+    def at(self, line: int) -> "VerificationError":
+        """This error, placed at `line`."""
+        self.line = line
+        return self

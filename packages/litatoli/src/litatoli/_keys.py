@@ -1,0 +1,125 @@
+"""The two local keys, their files, and Ed25519 by libsodium."""
+
+import os
+import re
+from binascii import a2b_base64, b2a_base64
+from contextlib import suppress
+from pathlib import Path
+
+from blake3 import blake3
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
+
+from litatoli._errors import LitatoliError, MissingKeysError
+from litatoli._files import Folder, explained, read_small
+from litatoli._user import expand_home
+
+# RFC 8410 section 7: in PKCS#8 an Ed25519 key is these 16 bytes and then its seed, 64 characters of base64 in all.
+_PKCS8_PREFIX = bytes.fromhex("302e020100300506032b657004220420")
+_PEM = rb"-----BEGIN PRIVATE KEY-----\s+([A-Za-z0-9+/]{64})\s+-----END PRIVATE KEY-----"
+
+
+class Signer:
+    """An Ed25519 private key. `public_key` is 64 hex digits."""
+
+    def __init__(self, seed: bytes) -> None:
+        public, self._secret = crypto_sign_seed_keypair(seed)
+        self.public_key = public.hex()
+
+    def sign(self, message: bytes) -> bytes:
+        return crypto_sign(message, self._secret)[:64]
+
+
+class Keys:
+    """What seals a chain: an Ed25519 key, whose `public_key` verifies everything, and a BLAKE3 key."""
+
+    def __init__(self, blake3_key: bytes, signer: Signer) -> None:
+        self.public_key = signer.public_key
+        self.signer = signer
+        self._blake3_key = blake3_key
+
+    def __repr__(self) -> str:
+        return f"Keys(public_key={self.public_key!r})"
+
+    def keyed_hash(self, message: bytes) -> str:
+        return blake3(message, key=self._blake3_key).hexdigest()
+
+
+def is_signed(message: bytes, signature: bytes, public_key: str) -> bool:
+    """Whether `signature` is that key's. Other threads run meanwhile."""
+    try:
+        crypto_sign_open(signature + message, bytes.fromhex(public_key))
+    except BadSignatureError:
+        return False
+    return len(signature) == 64
+
+
+def checked_hex(text: str, what: str) -> str:
+    """A public key or a digest as someone pasted it, in its one spelling."""
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
+        raise LitatoliError(f"{what} must be 64 hex digits, not {text[:80]!r}")
+    return text.strip().lower()
+
+
+def key_paths() -> tuple[Path, Path]:
+    """The files of the BLAKE3 key and of the Ed25519 key."""
+    return (
+        expand_home(os.environ.get("LITATOLI_KEY_FILE") or "~/.config/litatoli/signing.key"),
+        expand_home(os.environ.get("LITATOLI_ED25519_KEY_FILE") or "~/.config/litatoli/ed25519.key"),
+    )
+
+
+def generate_keys() -> Keys:
+    """Create whichever key file is missing, with mode 0600. Raises LitatoliError if both exist."""
+    blake3_file, ed25519_file = key_paths()
+    if blake3_file.absolute() == ed25519_file.absolute():
+        raise LitatoliError(f"LITATOLI_KEY_FILE and LITATOLI_ED25519_KEY_FILE both name {blake3_file}")
+    created = False
+    for path, content in (blake3_file, os.urandom(32).hex().encode() + b"\n"), (ed25519_file, new_signer_pem()):
+        if not os.path.lexists(path):
+            with explained("create", path), Folder(path.parent) as folder, suppress(FileExistsError):
+                folder.put(path.name, content, replace=False)
+                created = True
+    if not created:
+        raise LitatoliError(
+            f"the keys already exist and were left as they are: {blake3_file}, {ed25519_file}",
+            hint="`litatoli rotate-key` replaces a key and keeps its chains verifiable",
+        )
+    return load_keys()
+
+
+def load_keys(ed25519_file: Path | None = None) -> Keys:
+    """The local keys, or the local BLAKE3 key with another Ed25519 key. Raises MissingKeysError if one is absent."""
+    signer = load_signer(ed25519_file)
+    path = key_paths()[0]
+    digits = _read_key(path).decode("utf-8-sig", "replace").strip()
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", digits):
+        raise LitatoliError(f"{path} is not a BLAKE3 key", hint="LITATOLI_KEY_FILE must name a file of 64 hex digits")
+    return Keys(bytes.fromhex(digits), signer)
+
+
+def load_signer(path: Path | None = None) -> Signer:
+    """The local Ed25519 key, or the one in `path`."""
+    path = path or key_paths()[1]
+    match = re.search(_PEM, _read_key(path))
+    der = a2b_base64(match[1]) if match else b""
+    if not der.startswith(_PKCS8_PREFIX):
+        raise LitatoliError(
+            f"{path} is not an unencrypted Ed25519 private key in PKCS#8 PEM",
+            hint="`litatoli keygen` and `openssl genpkey -algorithm ed25519` write one; `openssl pkey` converts one",
+        )
+    return Signer(der.removeprefix(_PKCS8_PREFIX))
+
+
+def new_signer_pem() -> bytes:
+    """The file of a fresh Ed25519 key."""
+    return b"-----BEGIN PRIVATE KEY-----\n%s-----END PRIVATE KEY-----\n" % b2a_base64(_PKCS8_PREFIX + os.urandom(32))
+
+
+def _read_key(path: Path) -> bytes:
+    try:
+        return read_small(path)
+    except LitatoliError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise MissingKeysError(f"there is no key at {path}", hint="run `litatoli keygen`") from None
+        raise
