@@ -1,0 +1,132 @@
+"""Every command, with its flags and its help."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from nazelo_trust._cli import evidence
+from nazelo_trust._cli.errors import EXPECTED, complain
+from nazelo_trust._errors import TrustError
+from nazelo_trust._options import Options
+from nazelo_trust._text import plain
+
+COULD_NOT_TELL = 2
+
+app = typer.Typer(
+    help="Run code that you cannot trust under a signed policy, and prove what it could reach and what it did.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_KEEPS_ITS_FLAGS = {"allow_interspersed_args": False}
+Command = Annotated[list[str], typer.Argument(metavar="COMMAND...", help="The command and its arguments.")]
+LogFile = Annotated[str | None, typer.Option(metavar="FILE", help="The chain. Default: in your state folder.")]
+Workspace = Annotated[str, typer.Option(metavar="DIR", help="The folder that the command works in and can change.")]
+
+
+@app.command()
+def init(
+    output: Annotated[Path, typer.Option(metavar="BIM", help="Where the starter BIM goes.")] = Path("bim.yaml"),
+) -> None:
+    """Make keys if there are none, and a starter BIM. Nothing is overwritten."""
+    from nazelo_trust._init import init
+
+    for line in init(output):
+        print(plain(line))
+
+
+@app.command(context_settings=_KEEPS_ITS_FLAGS)
+def learn(
+    command: Command,
+    output: Annotated[Path, typer.Option(metavar="BIM", help="The draft. One that exists is added to.")],
+    workspace: Workspace = ".",
+    log_file: LogFile = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable in. Repeatable.")] = None,
+    read_only: Annotated[list[Path] | None, typer.Option(help="Show this path inside. Repeatable.")] = None,
+) -> None:
+    """Run COMMAND with public egress open, and draft the BIM that it needs."""
+    _need_linux()
+    from nazelo_trust._cli.learn import learn_and_report
+
+    options = Options(command, log_file=log_file, workspace=workspace)
+    raise typer.Exit(learn_and_report(output, options, environment=env or (), read_only=read_only or ()))
+
+
+@app.command(context_settings=_KEEPS_ITS_FLAGS)
+def run(
+    command: Command,
+    bim: Annotated[str, typer.Option(metavar="FILE", help="The signed BIM. `init` or `learn` drafts one.")],
+    bim_pubkey: Annotated[str | None, typer.Option(metavar="KEY", help="Its signer. Default: your own key.")] = None,
+    log_file: LogFile = None,
+    receipt: Annotated[str | None, typer.Option(metavar="FILE", help="Write the signed receipt here.")] = None,
+    run_id: Annotated[str | None, typer.Option(help="The run's name on the chain. Default: a fresh one.")] = None,
+    workspace: Workspace = ".",
+    network: Annotated[Literal["proxy", "direct", "none"], typer.Option(help="Direct mode needs root.")] = "proxy",
+    on_deny: Annotated[Literal["reject", "drop"], typer.Option(help="Refuse at once, or stay silent.")] = "reject",
+    egress: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Grant only these, decided beforehand. Repeatable.")
+    ] = None,
+    service: Annotated[str | None, typer.Option(help="Who runs, in the BIM's service_graph.")] = None,
+    purpose: Annotated[str | None, typer.Option(help="Use only contracts with this purpose.")] = None,
+    data_class: Annotated[str | None, typer.Option(help="Use only contracts with this data class.")] = None,
+    publish: Annotated[
+        list[int] | None, typer.Option(metavar="PORT", help="Reach this port inside from localhost. Repeatable.")
+    ] = None,
+    fail_on_deny: Annotated[bool, typer.Option("--fail-on-deny", help="Exit 123 if anything was denied.")] = False,
+    no_excerpts: Annotated[bool, typer.Option("--no-excerpts", help="Seal only the output's size and hash.")] = False,
+) -> None:
+    """Run COMMAND under a signed BIM, seal the evidence, and exit with its status."""
+    _need_linux()
+    from nazelo_trust._cli.run import run_and_report
+
+    options = Options(
+        command=tuple(command),
+        bim_pubkey=bim_pubkey,
+        log_file=log_file,
+        receipt=receipt,
+        run_id=run_id,
+        workspace=workspace,
+        network=network,
+        on_deny=on_deny,
+        egress=tuple(egress or ()),
+        service=service,
+        purpose=purpose,
+        data_class=data_class,
+        publish=tuple(publish or ()),
+        fail_on_deny=fail_on_deny,
+        no_excerpts=no_excerpts,
+    )
+    raise typer.Exit(run_and_report(bim, options))
+
+
+for _reader in (evidence.runs, evidence.verify, evidence.export, evidence.report):
+    app.command()(_reader)
+
+
+@app.command()
+def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Try each thing that a run needs, and print the fix for what is missing."""
+    _need_linux()
+    from nazelo_trust._run.doctor import doctor
+
+    needs = doctor()
+    lines = [json.dumps([need._asdict() for need in needs])] if as_json else "\n".join(map(str, needs)).split("\n")
+    print("\n".join(map(plain, lines)))
+    raise typer.Exit(1 if any(need.essential and not need.ok for need in needs) else 0)
+
+
+def _need_linux() -> None:
+    if sys.platform != "linux":
+        raise TrustError("a sandbox needs Linux", hint="verify, export, report and runs work here")
+
+
+def main() -> None:
+    try:
+        app(prog_name="nazelo-trust")
+    except EXPECTED as error:
+        complain(error)
+        sys.exit(COULD_NOT_TELL)

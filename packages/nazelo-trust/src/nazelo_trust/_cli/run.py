@@ -1,0 +1,22 @@
+"""`run`, once its command line has been read."""
+
+import signal
+
+import nazelo
+from nazelo_trust._cli.errors import EXPECTED, complain, say
+from nazelo_trust._options import Options
+from nazelo_trust._run.session import NOT_SET_UP_OR_SEALED, run_signed
+from nazelo_trust._run.summary import summary
+
+
+def run_and_report(bim: str, options: Options) -> int:
+    """Run, print the summary, and return the exit status."""
+    try:
+        outcome = run_signed(bim, options)
+        say(summary(outcome))
+    except (*EXPECTED, nazelo.NazeloError) as error:
+        complain(error)
+        return NOT_SET_UP_OR_SEALED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return outcome.status

@@ -1,0 +1,40 @@
+"""What a new user needs before a first run."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import litatoli
+import pimatika
+
+
+def init(output: Path) -> Iterator[str]:
+    """Create what is missing, and yield an account of it."""
+    try:
+        keys, done = litatoli.load_keys(), "kept"
+    except litatoli.MissingKeysError:
+        keys, done = litatoli.generate_keys(), "created"
+    yield f"{done} the keys {' and '.join(map(str, litatoli.key_paths()))}"
+    yield f"public key: {keys.public_key}"
+    starter = pimatika.starter_bim(output.absolute().parent.name)
+    for path, content in (output, starter), (output.with_name(pimatika.SCHEMA_FILE), pimatika.schema()):
+        if os.path.lexists(path):
+            yield f"kept {path}"
+        else:
+            with litatoli.OutputFile(path) as file:
+                file.write(content)
+            yield f"created {path}"
+    yield ""
+    yield f"Next, edit {output}, or let a run of your command fill it in:"
+    yield f"  nazelo-trust learn --output {shlex.quote(str(output))} -- COMMAND"
+    yield "Then sign it and run under it:"
+    yield from sign_and_run(output, "COMMAND")
+
+
+def sign_and_run(draft: Path, command: str) -> list[str]:
+    """The two commands that take a draft to an enforced run."""
+    return [
+        f"  pimatika-cli sign-bim {shlex.quote(str(draft))}",
+        f"  nazelo-trust run --bim {shlex.quote(str(draft.with_suffix(f'.signed{draft.suffix}')))} -- {command}",
+    ]

@@ -1,0 +1,25 @@
+"""What a caller chooses about a run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+
+class Options(NamedTuple):
+    """Each field but `command` is the flag of `nazelo-trust run` with the same name."""
+
+    command: Sequence[str]
+    bim_pubkey: str | None = None
+    log_file: str | Path | None = None
+    receipt: str | Path | None = None
+    run_id: str | None = None
+    workspace: str | Path = "."
+    network: Literal["proxy", "direct", "none"] = "proxy"
+    on_deny: Literal["reject", "drop"] = "reject"
+    egress: Sequence[str] = ()
+    service: str | None = None
+    purpose: str | None = None
+    data_class: str | None = None
+    publish: Sequence[int] = ()
+    fail_on_deny: bool = False
+    no_excerpts: bool = False

@@ -1,0 +1,25 @@
+"""Where things are kept when the user does not say."""
+
+import os
+from pathlib import Path
+
+import litatoli
+
+
+def home() -> Path:
+    """The user's home; under sudo, the invoking user's."""
+    return Path(litatoli.invoking_user().pw_dir)
+
+
+def default_chain() -> Path:
+    return _state() / "chain.jsonl"
+
+
+def kept_bim(bim_id: str) -> Path:
+    """The copy of a BIM that a run on the default chain used, so that the run outlives edits of the original."""
+    return _state() / "bims" / f"{bim_id.removeprefix('blake3:')}.signed.yaml"
+
+
+def _state() -> Path:
+    chosen = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (chosen if chosen.is_absolute() else home() / ".local/state") / "nazelo-trust"

@@ -1,0 +1,138 @@
+"""From a BIM and a run's options to the network that NaZelo sets up, and the account of it that is sealed."""
+
+import ipaddress
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import nazelo
+import pimatika
+from nazelo_trust._errors import TrustError
+from nazelo_trust._options import Options
+from nazelo_trust._run.judge import Judge, Ruling
+
+_USE_PROXY = "use --network proxy, the default"
+
+
+class Grant(NamedTuple):
+    network: nazelo.Network
+    account: dict[str, object]
+    unresolved: list[str]
+    """Names that direct mode would have granted, had they had an address."""
+
+
+def make_grant(judge: Judge, options: Options, secrets: Sequence[nazelo.Secret]) -> Grant:
+    """Decide and seal what can be decided before the sandbox exists."""
+    bim, context, now = judge.bim, judge.context, time.time()
+    contracts = pimatika.open_contracts(bim, context, now=now)
+    declared = [pimatika.parse_target(url) for url in context.egress]
+    unresolved: list[str] = []
+    if options.network == "direct":
+        _refuse_what_needs_the_gateway(bim, contracts)
+        targets = declared or [contract.target._replace(path="/") for contract in contracts]
+        permits, unresolved = _permits(judge, list(dict.fromkeys(targets)))
+        network = nazelo.Network(mode="direct", on_deny=options.on_deny, permits=permits, publish=options.publish)
+        granted = {permit.contract for permit in permits}
+        contracts = [contract for contract in contracts if contract.name in granted]
+    else:
+        judge.seal([judge.decide(pimatika.Request(target)) for target in declared])
+        if options.network == "none":
+            contracts = []
+        network = nazelo.Network(
+            mode=options.network,
+            on_deny=options.on_deny,
+            fixed_hosts=sorted({contract.target.host for contract in contracts if _is_fixed(contract.target.host)}),
+            any_address=bim.default_policy == "ALLOW",
+            inspects=judge.learning or any(contract.inspected for contract in contracts),
+            secrets=secrets,
+            publish=options.publish,
+        )
+    inspected = {contract.target[:3] for contract in contracts if contract.inspected and options.network == "proxy"}
+    account: dict[str, object] = {
+        "bim": bim.id,
+        "time": datetime.fromtimestamp(now, UTC).isoformat().replace("+00:00", "Z"),
+        "context": {**context._asdict(), "egress": list(context.egress)},
+        "default_policy": bim.default_policy,
+        "learning": judge.learning,
+        "contracts": [_limits(bim, c, options.network, c.target[:3] in inspected) for c in contracts],
+    }
+    return Grant(network, account, unresolved)
+
+
+def _refuse_what_needs_the_gateway(bim: pimatika.Bim, contracts: Sequence[pimatika.Contract]) -> None:
+    if bim.secrets:
+        raise TrustError(f"direct mode cannot broker the secret {bim.secrets[0].name}", hint=_USE_PROXY)
+    if bim.default_policy == "ALLOW":
+        raise TrustError("direct mode cannot enforce default_policy: ALLOW", hint=_USE_PROXY)
+    for contract in contracts:
+        if contract.wildcard:
+            raise TrustError(f"direct mode cannot follow the wildcard of contract {contract.name}", hint=_USE_PROXY)
+
+
+def _permits(judge: Judge, targets: Sequence[pimatika.Target]) -> tuple[list[nazelo.Permit], list[str]]:
+    """Seal one decision for each target. Only an allowed name is resolved, and only its allowed addresses granted."""
+    addresses: dict[str, list[str]] = {}
+    sealed: list[Ruling] = []
+    permits: list[nazelo.Permit] = []
+    for target in targets:
+        request = pimatika.Request(target, method="CONNECT" if target.scheme in ("http", "https") else None)
+        by_name = judge.decide(request)
+        if not by_name.decision.allowed:
+            sealed.append(by_name)
+            continue
+        if target.host not in addresses:
+            addresses[target.host] = nazelo.resolve(target.host)
+        rulings = [
+            judge.decide(request._replace(address=address, own_address=nazelo.is_own_address(address)))
+            for address in addresses[target.host]
+        ]
+        chosen = next((ruling for ruling in rulings if ruling.decision.allowed), rulings[0] if rulings else by_name)
+        sealed.append(chosen)
+        permits += [_permit(r) for r in rulings if r.decision.allowed and r.decision == chosen.decision]
+    judge.seal(sealed)
+    return list(dict.fromkeys(permits)), [host for host, found in addresses.items() if not found]
+
+
+def _permit(ruling: Ruling) -> nazelo.Permit:
+    target, address, contract = ruling.request.target, ruling.request.address, ruling.decision.contract
+    assert address is not None and target.port is not None and contract is not None
+    return nazelo.Permit(
+        host=target.host,
+        address=address,
+        port=target.port,
+        protocol="udp" if target.scheme == "udp" else "tcp",
+        contract=contract.name,
+        max_payload_bytes=contract.max_payload_bytes,
+        max_total_bytes=contract.max_total_bytes,
+    )
+
+
+def _limits(bim: pimatika.Bim, contract: pimatika.Contract, mode: str, inspected: bool) -> dict[str, object]:
+    """Which of a contract's limits this mode holds. `host` is held only where the gateway sees the name in use."""
+    target = contract.target
+    held = {"host": mode == "proxy" and (inspected or target.scheme == "https"), "address": True, "port": True}
+    if target.scheme in ("http", "https"):
+        held["method"] = inspected
+    if target.path != "/":
+        held["path"] = inspected
+    if contract.max_payload_bytes is not None:
+        held["max_payload_kb"] = True
+    if contract.max_total_bytes is not None:
+        held["max_total_kb"] = True
+    if bim.not_after is not None:
+        held["not_after"] = mode == "proxy"
+    return {
+        "name": contract.name,
+        "target": str(target),
+        "enforced": [limit for limit in held if held[limit]],
+        "unenforced": [limit for limit in held if not held[limit]],
+    }
+
+
+def _is_fixed(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return True

@@ -1,0 +1,109 @@
+"""PimaTika as NaZelo's `Policy`, with the first decision of each kind sealed before it is acted on."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import nazelo
+import pimatika
+
+MAX_SEALED_DENIALS = 200
+"""Further kinds of denial are only counted, so that a scan cannot fill the chain."""
+MAX_SEALED_ALLOWS = 10_000
+"""An ALLOW must be sealed to take effect, so further kinds are refused."""
+
+_SCHEME_BY_PORT = {443: "https", 80: "http"}
+_TOO_MANY = nazelo.Verdict(False, "TOO_MANY_DESTINATIONS")
+
+
+class Ruling(NamedTuple):
+    """A question and its answer."""
+
+    request: pimatika.Request
+    decision: pimatika.Decision
+    now: float
+
+
+class Judge:
+    """Decides for one run. Not thread-safe: it is asked before the sandbox exists, and then by the gateway alone."""
+
+    def __init__(
+        self,
+        bim: pimatika.Bim,
+        context: pimatika.Context,
+        seal: Callable[[Sequence[nazelo.Event]], None],
+        *,
+        learning: bool,
+    ) -> None:
+        self.learning = learning
+        self.bim = bim
+        self.context = context
+        self.records: list[dict[str, Any]] = []
+        self.unsealed_denials = 0
+        self._seal = seal
+        self._sealed: dict[bool, set[tuple[object, ...]]] = {True: set(), False: set()}
+
+    def routes(self, host: str) -> list[nazelo.Route]:
+        return [
+            nazelo.Route(scheme, port, inspect or (self.learning and scheme == "tcp"))
+            for scheme, port, inspect in pimatika.routes(self.bim, host, self.context, now=time.time())
+        ]
+
+    def judge(self, egress: nazelo.Egress) -> nazelo.Verdict:
+        request = pimatika.Request(
+            target=pimatika.Target(egress.scheme, egress.host, egress.port, egress.path or "/"),
+            method=egress.method,
+            claimed_host=egress.claimed_host,
+            address=egress.address,
+            own_address=egress.own_address,
+            payload_bytes=egress.payload_bytes,
+            sending_bytes=egress.sending_bytes,
+            spent=egress.spent,
+        )
+        ruling = self.decide(request)
+        if egress.scheme == "tcp" and not ruling.decision.allowed:
+            ruling = self._as_web(ruling)
+        allowed, reason, contract = ruling.decision
+        sealed = self._sealed[allowed]
+        if _kind(ruling) not in sealed:
+            if len(sealed) < (MAX_SEALED_ALLOWS if allowed else MAX_SEALED_DENIALS):
+                self.seal([ruling])
+            else:
+                self.unsealed_denials += 1
+                if allowed:
+                    return _TOO_MANY
+        if contract is None:
+            return nazelo.Verdict(allowed, reason, expires=self.bim.not_after)
+        return nazelo.Verdict(
+            allowed, reason, contract.name, contract.max_payload_bytes, contract.max_total_bytes, self.bim.not_after
+        )
+
+    def decide(self, request: pimatika.Request) -> Ruling:
+        now = time.time()
+        return Ruling(request, pimatika.decide(self.bim, request, self.context, now=now), now)
+
+    def seal(self, rulings: Sequence[Ruling]) -> None:
+        records = [
+            pimatika.record(self.bim, request, self.context, decision, now=now) for request, decision, now in rulings
+        ]
+        if records:
+            self._seal([nazelo.Event("PIMATIKA_EGRESS_DECISION", record) for record in records])
+        self.records += records
+        for ruling in rulings:
+            self._sealed[ruling.decision.allowed].add(_kind(ruling))
+
+    def _as_web(self, denied: Ruling) -> Ruling:
+        """A refused connection to a web port, named as its user knows it, which also gives the more telling reason."""
+        target = denied.request.target
+        scheme = _SCHEME_BY_PORT.get(target.port or 0)
+        if scheme is None or denied.decision.reason != "TARGET_NOT_IN_USAGE_CONTRACTS":
+            return denied
+        renamed = self.decide(denied.request._replace(target=target._replace(scheme=scheme), method="CONNECT"))
+        return denied if renamed.decision.allowed else renamed
+
+
+def _kind(ruling: Ruling) -> tuple[object, ...]:
+    request, (_, reason, contract), _ = ruling
+    address = request.address
+    guarded = address if address and (request.own_address or pimatika.is_guarded(address)) else None
+    return *request.target[:3], request.method, reason, contract and contract.name, guarded

@@ -1,0 +1,96 @@
+"""A run with public egress open, whose sealed events fill in a draft BIM."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import litatoli
+import nazelo
+import pimatika
+from nazelo_trust._options import Options
+from nazelo_trust._places import home
+from nazelo_trust._run.session import Outcome, local_keys, read_bim, run_under
+
+
+class Learner:
+    """Prepares before the run, so that a bad draft or missing keys cost nothing."""
+
+    def __init__(
+        self, output: Path, options: Options, *, environment: Sequence[str], read_only: Sequence[Path]
+    ) -> None:
+        self._output = output
+        self._options = options
+        self._keys = local_keys(options.workspace)
+        nazelo.refuse_planted_link(output, options.workspace)
+        existing = read_bim(output) if output.exists() else b""
+        self._draft = pimatika.Draft(existing or None, name=Path(os.path.realpath(options.workspace)).name)
+        self._environment = list(environment)
+        self._read_only = [path.absolute() for path in read_only]
+        self._executables: set[str] = set()
+        self.toolchains = _toolchains_within_reach(options)
+
+    def run(self) -> Outcome:
+        """Run the command and write the draft.
+
+        The draft's own rules play no part: it is unsigned, and an earlier workload could have changed it.
+        """
+        open_bim = {
+            "name": "learn",
+            "default_policy": "ALLOW",
+            "intent_profile": {"usage_contracts": []},
+            "process": {},
+            "filesystem": {"read_only": sorted({str(path) for path in (*self.toolchains, *self._read_only)})},
+            "environment": sorted(set(self._environment)),
+        }
+        signed = pimatika.sign_bim(json.dumps(open_bim, indent=2).encode(), litatoli.key_paths()[1])
+        with litatoli.OutputFile(self._output) as file:
+            outcome = run_under(signed, self._keys, self._options, kept=[self._output], learn=self._see)
+            self._add_what_was_given()
+            for record in outcome.decisions:
+                self._see_decision(record)
+            file.write(self._draft.render())
+        return outcome
+
+    def _see(self, event: nazelo.Event) -> None:
+        if event.type == "sandbox.egress.requests":
+            for row in event.payload["requests"]:
+                if not row.get("reason"):
+                    self._draft.add_request(_as_sent(row["target"]), row["method"], row["body_bytes"])
+        elif event.type == "sandbox.egress.allowed":
+            for row in event.payload["destinations"]:
+                self._draft.add_total(pimatika.Target(row["protocol"], row["host"], row["port"]), row["bytes"])
+        elif event.type == "sandbox.process.exec":
+            self._executables.update(item["resolved"] for item in event.payload["execs"] if item.get("resolved"))
+
+    def _see_decision(self, record: dict[str, Any]) -> None:
+        target = pimatika.Target(record["scheme"], record["host"], record["port"])
+        if record["reason"] == "GUARDED_ADDRESS":
+            self._draft.add_guarded(target, record["address"])
+        elif record["verdict"] == "ALLOW" and record["method"] in (None, "CONNECT"):
+            self._draft.add_connection(target)
+
+    def _add_what_was_given(self) -> None:
+        for path in sorted(self._executables):
+            self._draft.add_executable(path)
+        needed = {folder for path in self._executables for folder in nazelo.toolchain_folders(path)}
+        # Only folders that this run was shown: a workload must not name others into the draft.
+        for folder in sorted(needed.intersection(self.toolchains).union(self._read_only)):
+            self._draft.add_read_only(f"~/{folder.relative_to(home())}" if home() in folder.parents else str(folder))
+        for name in self._environment:
+            self._draft.add_environment(name)
+
+
+def _toolchains_within_reach(options: Options) -> list[Path]:
+    """The folders that the command, or whatever it finds on PATH, may need."""
+    programs = [shutil.which(options.command[0])]
+    return sorted({folder for program in programs if program for folder in nazelo.toolchain_folders(program)})
+
+
+def _as_sent(url: str) -> pimatika.Target:
+    """A request's target with its path as the server received it, which parsing would normalise."""
+    scheme, _, rest = url.partition("://")
+    authority, slash, path = rest.partition("/")
+    return pimatika.parse_target(f"{scheme}://{authority}")._replace(path=slash + path or "/")

@@ -1,0 +1,190 @@
+"""One run: PimaTika decides, NaZelo enforces, Litatoli seals."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import litatoli
+import nazelo
+import pimatika
+from nazelo_trust._errors import TrustError
+from nazelo_trust._options import Options
+from nazelo_trust._places import default_chain, kept_bim
+from nazelo_trust._run.evidence import Evidence
+from nazelo_trust._run.grant import make_grant
+from nazelo_trust._run.judge import Judge
+from nazelo_trust._run.secrets import read_secrets, secret_files
+
+DENIED = 123
+NOT_SET_UP_OR_SEALED = 125
+MAX_RUN_ID = 200
+MAX_REFUSED_PROGRAMS = 100
+_MAX_BIM_READ = 64 * 1024 * 1024  # PimaTika's own limit is lower, and is the one that the user is told.
+
+
+class Outcome(NamedTuple):
+    """A run that was sealed."""
+
+    run_id: str
+    status: int
+    """What `nazelo-trust run` exits with."""
+    bim: pimatika.Bim
+    log_file: Path
+    receipt: bytes
+    decisions: list[dict[str, Any]]
+    unsealed_denials: int
+    refused_programs: list[str]
+    unresolved: list[str]
+    sandbox: nazelo.Result
+
+
+class _Sink:
+    """Hands the sandbox's events to the chain, and then to whoever watches."""
+
+    def __init__(self, evidence: Evidence, watch: Callable[[nazelo.Event], None] | None) -> None:
+        self.refused_programs: dict[str, None] = {}
+        self._evidence = evidence
+        self._watch = watch
+
+    def record(self, events: Sequence[nazelo.Event]) -> None:
+        self._evidence.record(events)
+        for event in events:
+            if event.type == "sandbox.process.denied" and len(self.refused_programs) < MAX_REFUSED_PROGRAMS:
+                self.refused_programs |= dict.fromkeys(item["path"] for item in event.payload["execs"] if item["path"])
+            if self._watch:
+                self._watch(event)
+
+
+def run_signed(bim_file: str | Path, options: Options, streams: tuple[int, int, int] = (0, 1, 2)) -> Outcome:
+    """Run under the signed BIM in `bim_file`."""
+    keys = local_keys(options.workspace)
+    try:
+        signed = read_bim(bim_file)
+    except FileNotFoundError:
+        raise TrustError(f"there is no BIM at {bim_file}", hint=_how_to_get(Path(bim_file))) from None
+    return run_under(signed, keys, options, streams, kept=[bim_file])
+
+
+def run_under(
+    signed: bytes,
+    keys: litatoli.Keys,
+    options: Options,
+    streams: tuple[int, int, int] = (0, 1, 2),
+    *,
+    kept: Sequence[str | Path],
+    learn: Callable[[nazelo.Event], None] | None = None,
+) -> Outcome:
+    """Run under a signed BIM. The workload cannot change the files in `kept`; `learn` sees every sealed event."""
+    bim = pimatika.open_bim(signed, signer=options.bim_pubkey or keys.public_key, now=time.time())
+    workspace = Path(os.path.realpath(options.workspace))
+    log_file = Path(options.log_file or default_chain())
+    written = [log_file, *([Path(options.receipt)] if options.receipt else ())]
+    secret_paths = secret_files(bim, workspace).values()
+    private = [*litatoli.key_paths(), *secret_paths]
+    _check(options, workspace, written, [*private, *kept])
+    for path in (*written, *secret_paths):
+        nazelo.refuse_planted_link(path, workspace)
+    context = pimatika.Context(
+        options.service,
+        options.purpose,
+        options.data_class,
+        tuple(dict.fromkeys(str(pimatika.parse_target(url)) for url in options.egress)),
+    )
+    secrets = read_secrets(bim, workspace) if options.network == "proxy" else []
+
+    with ExitStack() as opened:
+        receipt_file = opened.enter_context(litatoli.OutputFile(options.receipt)) if options.receipt else None
+        evidence = Evidence(opened.enter_context(litatoli.Chain(log_file, keys)), options.run_id)
+        if options.log_file is None:
+            _keep(bim, signed)
+        judge = Judge(bim, context, evidence.record, learning=learn is not None)
+        grant = make_grant(judge, options, secrets)
+        spec = nazelo.Spec(
+            command=options.command,
+            workspace=workspace,
+            network=grant.network,
+            files=nazelo.Files(
+                read_only=bim.filesystem.read_only,
+                read_write=bim.filesystem.read_write,
+                hidden=[*bim.filesystem.hidden, *_absolute(private)],
+                protected=_absolute([*written, *kept]),
+            ),
+            processes=None if bim.process is None else nazelo.Processes(**bim.process._asdict()),
+            environment=bim.environment,
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            excerpts=not options.no_excerpts,
+            grant=grant.account,
+        )
+        sink = _Sink(evidence, learn)
+        result = nazelo.run(spec, judge, sink)
+        seal = evidence.seal(exit_code=result.exit_code, bim=bim.id, unsealed_denials=judge.unsealed_denials)
+        receipt = litatoli.sign_receipt(seal, keys, bim=bim.id)
+        if receipt_file:
+            receipt_file.write(receipt)
+
+    # Direct mode decides every contract unasked; only what the run declared or tried counts as a denial.
+    asked = judge.records if options.egress or options.network != "direct" else []
+    denied = result.blocked or sink.refused_programs or any(record["verdict"] == "DENY" for record in asked)
+    status = NOT_SET_UP_OR_SEALED if result.failure else DENIED if options.fail_on_deny and denied else result.exit_code
+    return Outcome(
+        run_id=evidence.run_id,
+        status=status,
+        bim=bim,
+        log_file=log_file,
+        receipt=receipt,
+        decisions=judge.records,
+        unsealed_denials=judge.unsealed_denials,
+        refused_programs=list(sink.refused_programs),
+        unresolved=grant.unresolved,
+        sandbox=result,
+    )
+
+
+def read_bim(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(_MAX_BIM_READ)
+
+
+def local_keys(workspace: str | Path) -> litatoli.Keys:
+    for path in litatoli.key_paths():
+        nazelo.refuse_planted_link(path, workspace)
+    try:
+        return litatoli.load_keys()
+    except litatoli.MissingKeysError as error:
+        hint = "run `nazelo-trust init` for keys and a starter BIM, or `litatoli keygen` for the keys alone"
+        raise TrustError(str(error), hint=hint) from None
+
+
+def _how_to_get(missing: Path) -> str:
+    draft = missing.with_name(missing.name.replace(".signed", "") or "bim.yaml")
+    sign = f"`pimatika-cli sign-bim {draft}`"
+    return f"review {draft}, then run {sign}" if draft.exists() else f"run `nazelo-trust init`, edit, then {sign}"
+
+
+def _check(options: Options, workspace: Path, written: Sequence[Path], read: Sequence[str | Path]) -> None:
+    if not workspace.is_dir():
+        raise TrustError(f"the workspace {options.workspace} is not a folder", hint="create it, or check --workspace")
+    run_id = options.run_id
+    if run_id is not None and not (0 < len(run_id) <= MAX_RUN_ID and run_id.isprintable()):
+        raise TrustError(f"a run_id is 1 to {MAX_RUN_ID} printable characters", hint="leave it out for a fresh one")
+    taken = {os.path.realpath(path) for path in read}
+    for path in written:
+        if os.path.realpath(path) in taken:
+            raise TrustError(f"writing {path} would destroy another file of this run", hint="choose another name")
+        taken.add(os.path.realpath(path))
+
+
+def _keep(bim: pimatika.Bim, signed: bytes) -> None:
+    if not kept_bim(bim.id).is_file() or kept_bim(bim.id).stat().st_size == 0:
+        with litatoli.OutputFile(kept_bim(bim.id)) as copy:
+            copy.write(signed)
+
+
+def _absolute(paths: Iterable[str | Path]) -> list[Path]:
+    """The user's paths start at the current folder, where NaZelo's would start at the workspace."""
+    return [Path(path).absolute() for path in paths]
