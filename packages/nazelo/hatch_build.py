@@ -1,31 +1,64 @@
 """Compiles the tc filter and the launcher into the wheel."""
 
+import platform
 import shutil
 import subprocess
+import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 BUILT = Path("src/nazelo/_built")
+ARCHITECTURES = ("x86_64", "aarch64")
+TOOLS = "sudo apt-get install clang libc6-dev libbpf-dev libseccomp2"
 
 
 class CompileHook(BuildHookInterface):
     def initialize(self, version, build_data):
-        root = Path(self.root)
+        if sys.platform != "linux":
+            return  # Nothing can be enforced here, but nazelo-trust's audit has to install.
+        if platform.machine() not in ARCHITECTURES:
+            raise SystemExit(f"nazelo runs on {' and '.join(ARCHITECTURES)}, not on {platform.machine()}")
         if shutil.which("clang") is None:
-            raise SystemExit("nazelo is built with clang: sudo apt-get install clang libbpf-dev libseccomp-dev")
+            raise SystemExit(f"nazelo is built with clang: {TOOLS}")
+        root = Path(self.root)
         (root / BUILT).mkdir(exist_ok=True)
-        compile_filters(root)
+        try:
+            compile_filters(root)
+            compile_launcher(root)
+        except subprocess.CalledProcessError as error:
+            raise SystemExit(f"{error}\nIf a header or a library is missing: {TOOLS}") from None
         build_data["artifacts"].append(f"/{BUILT}")
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        build_data["tag"] = f"py3-none-linux_{platform.machine()}"
 
 
 def compile_filters(root):
     # The BPF target has no include path of its own for the kernel's asm/ headers.
-    headers = f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}"
+    headers = f"/usr/include/{sysconfig.get_config_var('MULTIARCH') or platform.machine() + '-linux-gnu'}"
     for source in (root / "bpf").glob("*.bpf.c"):
         flags = ["-target", "bpf", "-O2", "-g", "-Wall", "-Werror", f"-I{headers}", "-fdebug-compilation-dir=."]
         output = root / BUILT / source.with_suffix(".o").name
         subprocess.run(["clang", *flags, "-c", source.name, "-o", output], cwd=source.parent, check=True)
+
+
+def compile_launcher(root):
+    """Static, so that it needs nothing of the jail's filesystem and obeys no LD_ variable."""
+    sources = root / "launcher"
+    flags = [
+        "-std=gnu11",
+        "-D_GNU_SOURCE",
+        "-D_FORTIFY_SOURCE=2",
+        "-fstack-protector-strong",
+        "-O2",
+        "-Wall",
+        "-Wextra",
+    ]
+    with tempfile.TemporaryDirectory() as generated:
+        with open(Path(generated, "filters.h"), "w") as header:
+            command = [sys.executable, sources / "seccomp_filters.py", platform.machine()]
+            subprocess.run(command, stdout=header, check=True)
+        command = ["clang", *flags, f"-I{generated}", "-static", "-s", *sorted(sources.glob("*.c"))]
+        subprocess.run([*command, "-o", root / BUILT / "launcher"], check=True)

@@ -1,1 +1,1 @@
-"""The jail: bubblewrap, the launcher, Landlock, seccomp, limits and the terminal."""
+"""The walls around a workload: what it sees, runs and uses, and how it is started and ended."""

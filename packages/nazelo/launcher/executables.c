@@ -1,0 +1,110 @@
+/* What may be executed: as Landlock rules, which enforce, and as a list, which tells a refusal when it is tried. */
+#include "launcher.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef LANDLOCK_ACCESS_FS_REFER
+#define LANDLOCK_ACCESS_FS_REFER (1ULL << 13)
+#endif
+
+#define MEMFD_PREFIX "/memfd:"
+
+struct inodes {
+    struct stat *at;
+    size_t count;
+};
+
+static int ruleset;
+static struct inodes files, loaders;
+
+/* 0 where the kernel has no Landlock. */
+int landlock_abi(void)
+{
+    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    return abi < 0 ? 0 : abi;
+}
+
+/* False if the jail has no such path, or has one of the other kind. */
+static bool grant(const char *path, bool folder, __u64 access, struct stat *status)
+{
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool fits = fstat(fd, status) == 0 && S_ISDIR(status->st_mode) == folder;
+    struct landlock_path_beneath_attr rule = {.allowed_access = access, .parent_fd = fd};
+    if (fits && syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0)
+        fail("add a Landlock rule");
+    close(fd);
+    return fits;
+}
+
+static struct inodes grant_files(struct words paths)
+{
+    struct inodes granted = {.at = calloc(paths.count + 1, sizeof *granted.at)};
+    if (!granted.at)
+        fail("list the allowed executables");
+    for (size_t i = 0; i < paths.count; i++)
+        granted.count += grant(paths.at[i], false, LANDLOCK_ACCESS_FS_EXECUTE, &granted.at[granted.count]);
+    return granted;
+}
+
+void prepare_landlock(void)
+{
+    /* Any ruleset forbids moving a file between folders unless it grants REFER, which ABI 1 cannot. */
+    __u64 refer = landlock_abi() >= 2 ? LANDLOCK_ACCESS_FS_REFER : 0;
+    struct landlock_ruleset_attr handled = {.handled_access_fs = LANDLOCK_ACCESS_FS_EXECUTE | refer};
+    struct stat ignored;
+    ruleset = syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (ruleset < 0)
+        fail("use Landlock");
+    if (refer)
+        grant("/", true, refer, &ignored);
+    for (size_t i = 0; i < plan.trees.count; i++)
+        grant(plan.trees.at[i], true, LANDLOCK_ACCESS_FS_EXECUTE, &ignored);
+    files = grant_files(plan.files);
+    loaders = grant_files(plan.loaders);
+}
+
+void enter_landlock(void)
+{
+    if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+        fail("enter the Landlock domain");
+}
+
+static bool contains(struct inodes inodes, const struct stat *file)
+{
+    for (size_t i = 0; i < inodes.count; i++)
+        if (inodes.at[i].st_dev == file->st_dev && inodes.at[i].st_ino == file->st_ino)
+            return true;
+    return false;
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* Stricter than the rules in two ways. Landlock has to let a loader run, for every dynamic program needs it, and it
+ * does not govern a memfd. Either would run anything. */
+bool may_execute(int file, const char *real_path)
+{
+    struct stat status;
+    if (!plan.restricted)
+        return true;
+    if (fstat(file, &status) < 0)
+        return false;
+    if (contains(files, &status))
+        return true;
+    if (contains(loaders, &status) || starts_with(real_path, MEMFD_PREFIX))
+        return false;
+    for (size_t i = 0; i < plan.trees.count; i++)
+        if (starts_with(real_path, plan.trees.at[i]))
+            return true;
+    return false;
+}

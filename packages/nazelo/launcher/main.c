@@ -1,0 +1,171 @@
+/* The launcher's life.
+ *
+ * The workload has the launcher's user, yet cannot touch it. The kernel drops the signals that a namespace sends to
+ * its PID 1 unless that handles them, and the launcher handles none. It is not dumpable, which closes ptrace and
+ * /proc/1. The seccomp filter refuses the calls that would change its limits or its scheduling.
+ */
+#include "launcher.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "filters.h" /* Written by seccomp_filters.py. */
+
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+static pid_t workload; /* 0 before it starts and after it ends. */
+static int listener = -1, children, timer;
+
+static int install_filter(struct sock_filter *code, size_t length, unsigned flags)
+{
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &(struct sock_fprog){length, code});
+}
+
+/* The launcher never execs, so it can wear the filters itself and hand them down. */
+static void confine(void)
+{
+    if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || setsid() < 0)
+        fail("protect the launcher");
+    if (install_filter(jail_filter, LENGTH(jail_filter), 0) < 0)
+        fail("install the seccomp filter");
+    if (plan.watched) {
+        /* Before Linux 5.19, which added the second flag, a signal can interrupt an exec that we are reading. */
+        unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        listener = install_filter(watch_filter, LENGTH(watch_filter), flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+        if (listener < 0 && errno == EINVAL)
+            listener = install_filter(watch_filter, LENGTH(watch_filter), flags);
+        if (listener < 0)
+            fail("watch execs through seccomp");
+    }
+    if (plan.restricted)
+        prepare_landlock();
+    for (size_t i = 0; i < plan.cgroups.count; i++)
+        inherit(plan.cgroups.at[i]);
+}
+
+static void prepare_waiting(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    children = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (children < 0 || timer < 0)
+        fail("prepare to wait for the workload");
+}
+
+static void report_ready(void)
+{
+    int fds[MAX_DESCRIPTORS] = {open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC)};
+    if (fds[0] < 0)
+        fail("open the network namespace");
+    size_t count = 1 + open_streams(fds + 1);
+    begin_message(READY);
+    add_number(landlock_abi());
+    send_message(fds, count);
+    while (count)
+        close(fds[--count]);
+}
+
+static void obey(void)
+{
+    unsigned char command[2];
+    if (recv(plan.channel, command, sizeof command, 0) != sizeof command)
+        _exit(EXIT_SUCCESS);
+    if (command[0] == GO) {
+        if (timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = plan.timeout_s}, NULL) < 0)
+            fail("set the time limit");
+        workload = start_workload();
+        release_streams();
+    } else if (workload && command[0] == KILL_ALL) {
+        kill(-1, SIGKILL);
+    } else if (workload && (command[0] == SIGNAL_LEADER || kill(-workload, command[1]) < 0)) {
+        kill(workload, command[1]);
+    }
+}
+
+/* Kills and reaps whatever is left, and only then reports. */
+static void end(int status, bool timed_out)
+{
+    do
+        kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0);
+    workload = 0;
+    begin_message(ENDED);
+    add_number(status);
+    add_number(timed_out);
+    send_message(NULL, 0);
+}
+
+/* Takes one child at a time, so that a stream of dying orphans cannot keep the launcher from its other work.
+ * Returns whether there may be more. */
+static bool reap(void)
+{
+    int status;
+    struct signalfd_siginfo ignored;
+    if (read(children, &ignored, sizeof ignored) < 0 && errno != EAGAIN)
+        fail("wait for the workload");
+    pid_t pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL);
+    if (pid == workload && !WIFSTOPPED(status)) {
+        end(status, false);
+    } else if (pid == workload && channel_has_room()) {
+        begin_message(SUSPENDED);
+        send_message(NULL, 0);
+    }
+    return pid > 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2 || getpid() != 1)
+        return EXIT_FAILURE;
+    read_plan(atoi(argv[1]));
+    confine();
+    prepare_waiting();
+    report_ready();
+
+    enum { SUPERVISOR, CHANNEL, SOCKETS, TIMER, CHILDREN, LISTENER };
+    for (bool reaping = false;;) {
+        /* While the supervisor lags, execs wait. The launcher must not, or the time limit would wait with it. */
+        bool room = channel_has_room();
+        struct pollfd events[] = {
+            [SUPERVISOR] = {.fd = plan.supervisor, .events = POLLIN},
+            [CHANNEL] = {.fd = plan.channel, .events = room ? POLLIN : POLLIN | POLLOUT},
+            [SOCKETS] = {.fd = plan.sockets, .events = POLLIN},
+            [TIMER] = {.fd = workload ? timer : -1, .events = POLLIN},
+            [CHILDREN] = {.fd = workload ? children : -1, .events = POLLIN},
+            [LISTENER] = {.fd = workload && room ? listener : -1, .events = POLLIN},
+        };
+        if (poll(events, LENGTH(events), reaping ? 0 : -1) < 0 && errno != EINTR)
+            fail("wait for events");
+        if (events[SUPERVISOR].revents)
+            return EXIT_SUCCESS;
+        if (events[CHANNEL].revents & ~POLLOUT)
+            obey();
+        if (events[SOCKETS].revents)
+            serve_socket();
+        if (events[LISTENER].revents & POLLIN)
+            answer_exec(listener);
+        reaping = workload && (reaping || events[CHILDREN].revents) && reap();
+        if (workload && events[TIMER].revents)
+            end(SIGKILL, true);
+    }
+}

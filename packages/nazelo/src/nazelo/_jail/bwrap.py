@@ -1,0 +1,143 @@
+"""Starting bubblewrap, with no option that version 0.6 lacks, and explaining why it would not start."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from nazelo._errors import HostError
+from nazelo._jail.paths import read_start, trace
+from nazelo._jail.system import HOSTNAME
+from nazelo._jail.user import User
+from nazelo._jail.view import OWN_FOLDER, View
+
+LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_built", "launcher")
+LAUNCHER_INSIDE = f"{OWN_FOLDER}/launcher"
+
+INSTALL_HINT = "install it: sudo apt-get install bubblewrap"
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--as-pid-1", "--hostname", HOSTNAME),
+)
+_REFUSAL_SIGNS = ("namespace", "uid map", "gid map", "setgroups", "RTM_NEW", "mount proc", "make / slave")
+
+
+def find(view: View | None = None) -> str:
+    """The first bwrap on PATH that no workload with this view could have put there."""
+    for folder in os.get_exec_path():
+        path = os.path.join(folder, "bwrap")
+        if os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK):
+            real, links = trace(path)
+            if view is None or all(view.access(step) != "read_write" for step in (real, *links)):
+                return real
+    raise HostError("bubblewrap (bwrap) is not on PATH", hint=INSTALL_HINT)
+
+
+def start(view: View, user: User, plan: bytes, fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Start the launcher on `plan`, which names `fds`. bwrap's own complaints arrive on the result's stderr."""
+    with ExitStack() as opened:
+        passed = list(fds)
+
+        def passing(fd: int) -> str:
+            opened.callback(os.close, fd)
+            passed.append(fd)
+            return str(fd)
+
+        command = [find(view), *_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
+        if user.uid == 0:
+            command += ["--remount-ro", "/proc"]  # Root needs no capability to write to the host's sysctls.
+        for part in _filesystem(view):
+            command.append(part if isinstance(part, str) else passing(_memory_file(part)))
+        command += ["--perms", "0500", "--file", passing(_open_launcher()), LAUNCHER_INSIDE]
+        command += ["--remount-ro", OWN_FOLDER, "--remount-ro", "/", "--chdir", view.workspace]
+        command += ["--", LAUNCHER_INSIDE, passing(_memory_file(plan))]
+        sudo = user.uid != os.geteuid()
+        # In a session of its own, so that the terminal's signals come only by way of the supervisor.
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=passed,
+            env={},
+            cwd="/",
+            start_new_session=True,
+            user=user.uid if sudo else None,
+            group=user.gid if sudo else None,
+            extra_groups=os.getgrouplist(user.name, user.gid) if sudo else None,
+        )
+
+
+def _filesystem(view: View) -> Iterator[str | bytes]:
+    """Options, parents before children. Bytes stand for a descriptor to read them from."""
+    for path, access in sorted(view.mounts.items()):
+        if access == "private":
+            yield from ("--perms", "1777" if path.endswith("/tmp") else "0700", "--tmpfs", path)
+        elif access != "hidden":
+            yield from ("--bind" if access == "read_write" else "--ro-bind", path, path)
+        elif os.path.isdir(path):
+            yield from ("--perms", "0000", "--tmpfs", path, "--remount-ro", path)
+        else:
+            yield from ("--perms", "0000", "--ro-bind-data", b"", path)
+    yield from ("--tmpfs", OWN_FOLDER)
+    for path, target in view.links.items():
+        if view.access(path) in (None, "private") and path not in view.files and path not in view.mounts:
+            yield from ("--symlink", target, path)
+    for path, data in view.files.items():
+        becomes_read_only = view.access(path) is None or path.startswith(f"{OWN_FOLDER}/")
+        yield from ("--perms", "0644", "--file" if becomes_read_only else "--ro-bind-data", data, path)
+
+
+def _memory_file(data: bytes) -> int:
+    fd = os.memfd_create("nazelo")
+    try:
+        os.pwrite(fd, data, 0)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _open_launcher() -> int:
+    try:
+        return os.open(LAUNCHER, os.O_RDONLY)
+    except FileNotFoundError:
+        raise HostError(f"{LAUNCHER} is missing", hint="install nazelo again, on Linux and with clang") from None
+
+
+def explain(complaint: str) -> HostError:
+    """Why bwrap ended with `complaint` on its stderr before the launcher was ready."""
+    if any(sign in complaint for sign in _REFUSAL_SIGNS):
+        cause, fix = _namespace_refusal()
+        return HostError(f"this machine refuses user namespaces: {cause} ({complaint})", hint=fix)
+    if "Unknown option" in complaint:
+        return HostError(f"this bubblewrap is too old ({complaint})", hint="install version 0.6 or later")
+    return HostError(
+        f"the sandbox could not be set up: {complaint or 'bwrap ended without a word'}",
+        hint="the workload's user must be able to reach the workspace and every listed path; try `nazelo doctor`",
+    )
+
+
+def _namespace_refusal() -> tuple[str, str]:
+    def sysctl(name: str) -> bytes:
+        return read_start(f"/proc/sys/{name.replace('.', '/')}", 32).strip()
+
+    for name, enough in (
+        ("user.max_user_namespaces", 15000),
+        ("user.max_net_namespaces", 15000),
+        ("kernel.unprivileged_userns_clone", 1),
+    ):
+        if sysctl(name) == b"0":
+            return f"{name} is 0", f"allow them: sudo sysctl -w {name}={enough}"
+    if sysctl("kernel.apparmor_restrict_unprivileged_userns") == b"1":
+        profile = f"abi <abi/4.0>, profile nazelo-bwrap {find()} flags=(unconfined) {{ userns, }}"
+        return (
+            "AppArmor keeps them from programs without a profile",
+            f"allow them for bwrap alone: echo '{profile}' | sudo tee /etc/apparmor.d/nazelo-bwrap"
+            " && sudo apparmor_parser -r /etc/apparmor.d/nazelo-bwrap",
+        )
+    return (
+        "a container's profile or a security module forbids them, or their limit is reached",
+        "in Docker, start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+        " --security-opt systempaths=unconfined; it does not need --privileged",
+    )

@@ -1,0 +1,63 @@
+"""How a workload ended, in a shell's exit codes, and what the user can do about it."""
+
+import errno
+import os
+from typing import Any, Literal, NamedTuple
+
+from nazelo._jail.execs import Attempt
+from nazelo._jail.paths import text
+from nazelo._jail.user import User
+from nazelo._jail.view import View
+
+Cause = Literal["exited", "signal", "timeout", "not_found", "not_allowed", "stopped"]
+
+TIMED_OUT, NOT_ALLOWED, NOT_FOUND, SIGNALLED = 124, 126, 127, 128
+
+
+class Outcome(NamedTuple):
+    exit_code: int
+    cause: Cause
+    message: str | None = None
+    hint: str | None = None
+
+
+class Ending(NamedTuple):
+    exit_code: int
+    cause: Cause
+    message: str | None
+    hint: str | None
+    limits_hit: list[str]
+    stdout: dict[str, Any]
+    stderr: dict[str, Any]
+
+
+def from_status(wait_status: int) -> Outcome:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return Outcome(code, "exited") if code >= 0 else Outcome(SIGNALLED - code, "signal")
+
+
+def from_exec_error(command: str, error: int, attempt: Attempt | None) -> Outcome:
+    if attempt is not None and attempt.refused and attempt.programs:
+        program = attempt.programs[-1]
+        message = f"{text(command)} may not run: {program} is not in allowed_executables"
+        return Outcome(NOT_ALLOWED, "not_allowed", message, f"add {program} to process.allowed_executables")
+    if error in (errno.ENOENT, errno.ENOTDIR):
+        return Outcome(NOT_FOUND, "not_found", f"{text(command)}: not found in the sandbox")
+    return Outcome(NOT_ALLOWED, "not_allowed", f"{text(command)} cannot be run: {os.strerror(error)}")
+
+
+def unseen_toolchain_hint(command: str, view: View, user: User) -> str | None:
+    """The line that would show the sandbox what `command` needs outside."""
+    import json
+
+    from nazelo._jail.toolchain import toolchain_folders
+
+    names = []
+    for folder in toolchain_folders(os.path.join(view.workspace, command) if "/" in command else command):
+        if not view.shows(str(folder)) and view.access(str(folder)) != "hidden":
+            name = text(f"~/{folder.relative_to(user.home)}" if folder.is_relative_to(user.home) else str(folder))
+            plain = all(character.isalnum() or character in "~/._-+@" for character in name)
+            names.append(name if plain else json.dumps(name, ensure_ascii=False))
+    if not names:
+        return None
+    return f"it needs files that the sandbox does not see; under filesystem, add  read_only: [{', '.join(names)}]"

@@ -1,0 +1,193 @@
+"""One jail, from its set-up to the death of its last process."""
+
+import os
+import select
+import signal
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from nazelo._errors import HostError, SpecError
+from nazelo._inside import Furnishing
+from nazelo._jail import ending
+from nazelo._jail.ending import Ending, Outcome
+from nazelo._jail.execs import ExecLog
+from nazelo._jail.executables import Executables
+from nazelo._jail.launcher import Command, Launcher, Plan, Report
+from nazelo._jail.limits import Limits
+from nazelo._jail.paths import text
+from nazelo._jail.signals import Signals
+from nazelo._jail.stdio import Stdio
+from nazelo._jail.user import invoking_user
+from nazelo._jail.view import View
+from nazelo._journal import Journal
+from nazelo._spec import Processes, Spec
+
+ALWAYS_PASSED = ("PATH", "TERM", "LANG", "TZ")
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+BACKGROUND_POLL_MS = 200
+"""A shell's `fg` sends a running job no signal."""
+
+
+class Jail:
+    """Inside its `with` block the namespaces exist, and the workload waits for `run`. It is an `Inside`."""
+
+    def __init__(self, spec: Spec, furnishing: Furnishing, journal: Journal) -> None:
+        self._spec, self._furnishing, self._journal = spec, furnishing, journal
+        self._execs = ExecLog(journal)
+        self._stopped = False
+
+    def __enter__(self) -> "Jail":
+        with ExitStack() as stack:
+            try:
+                self._set_up(stack)
+            except OSError as error:
+                raise HostError(
+                    f"the sandbox could not be set up: {error}", hint="`nazelo doctor` shows what this machine lacks"
+                ) from error
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def netns_fd(self) -> int:
+        return self._launcher.netns_fd
+
+    def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
+        return self._launcher.socket(family, kind, protocol)
+
+    def describe(self) -> dict[str, Any]:
+        """What holds the workload, for the evidence. It names variables, never their values."""
+        return {
+            "user": {"name": text(self._user.name), "uid": self._user.uid, "gid": self._user.gid},
+            "filesystem": {rule: sorted({*map(text, paths)}) for rule, paths in self._view.rules.items()},
+            "environment": sorted(map(text, self._environment)),
+            "terminal": self._stdio.interactive,
+            "execs_recorded": self._spec.processes is not None,
+            "allowed_executables": None if self._executables is None else self._executables.describe(),
+            "landlock_abi": None if self._executables is None else self._launcher.landlock_abi,
+            "limits": self._limits.describe(),
+        }
+
+    def run(self) -> Ending:
+        """Start the workload, and return when every process inside is dead and its output is delivered."""
+        self._stdio.start(self._launcher.stream_fds)
+        with Signals(self._launcher, self._stdio.terminal) as signals:
+            try:
+                outcome = self._supervise(signals)
+            except HostError as error:
+                self._journal.fail(error)
+                outcome = Outcome(ending.SIGNALLED + signal.SIGKILL, "stopped")
+                self._launcher.end()
+            restored = self._view.tripwires.restore()
+            self._execs.close()
+            cut_short = outcome.cause == "timeout"
+            self._stdio.finish(lambda: not (cut_short or self._stopped or signals.asked_to_end))
+        limits_hit = self._limits.hit() + (["timeout_s"] if cut_short else [])
+        remarks = [*filter(None, [outcome.message]), *map(text, restored), *self._stdio.losses()]
+        hint = outcome.hint
+        if hint is None and outcome.exit_code in (ending.NOT_ALLOWED, ending.NOT_FOUND):
+            hint = ending.unseen_toolchain_hint(self._spec.command[0], self._view, self._user)
+        return Ending(
+            outcome.exit_code,
+            outcome.cause,
+            "; ".join(remarks) or None,
+            hint,
+            limits_hit,
+            self._stdio.describe("stdout"),
+            self._stdio.describe("stderr"),
+        )
+
+    def stop(self) -> None:
+        """Kill the workload, or keep it from starting. From any thread or signal handler."""
+        self._stopped = True
+        self._launcher.command(Command.KILL_ALL)
+
+    def _set_up(self, stack: ExitStack) -> None:
+        spec, processes = self._spec, self._spec.processes or Processes()
+        rules = processes.allowed_executables
+        files = spec.files
+        for path in (
+            spec.workspace,
+            *files.read_only,
+            *files.read_write,
+            *files.hidden,
+            *files.protected,
+            *(rules or ()),
+        ):
+            if "\0" in os.fspath(path):
+                raise SpecError(f"the path {os.fspath(path)!r} holds a NUL", hint="remove it")
+        self._stdio = Stdio(stack, spec)
+        self._user = user = invoking_user()
+        self._view = view = View(os.fspath(spec.workspace), files, self._furnishing.files, user)
+        self._environment = _environment(spec, view.home, self._furnishing.environment)
+        self._executables = None if rules is None else Executables(rules, view, user, self._environment["PATH"])
+        self._limits = Limits(stack, processes, user)
+        self._launcher = Launcher(stack, view, user, self._plan(), [*self._stdio.shared_fds, *self._limits.fds])
+
+    def _plan(self) -> Plan:
+        return [
+            *(("argument", word) for word in self._spec.command),
+            *(("variable", f"{name}={value}") for name, value in self._environment.items()),
+            *([] if self._spec.processes is None else [("watched", 1)]),
+            *([] if self._executables is None else self._executables.plan()),
+            *self._limits.plan(),
+            *self._stdio.plan(),
+        ]
+
+    def _supervise(self, signals: Signals) -> Outcome:
+        if self._stopped or signals.asked_to_end:
+            return Outcome(ending.SIGNALLED + signal.SIGKILL, "stopped")
+        if self._stdio.terminal is not None:
+            self._stdio.terminal.take()
+        self._launcher.command(Command.GO)
+        if self._stopped:
+            self.stop()  # That one may have come ahead of the go.
+        unstarted = None
+        while True:
+            self._relay_keys(signals)
+            report, fields = self._launcher.receive()
+            if report is Report.EXEC:
+                self._execs.add(fields)
+            elif report is Report.SUSPENDED:
+                signals.follow_suspension(self._flush)
+            elif report is Report.UNSTARTED:
+                unstarted = ending.from_exec_error(self._spec.command[0], int(fields[0]), self._execs.first)
+            elif report is Report.ENDED:
+                return unstarted or self._outcome(int(fields[0]), timed_out=fields[1] == b"1")
+
+    def _relay_keys(self, signals: Signals) -> None:
+        """Serve the terminal, if there is one, until the launcher has a report."""
+        terminal, channel = self._stdio.terminal, self._launcher.channel.fileno()
+        while terminal is not None and not terminal.hung_up:
+            poll = select.poll()
+            poll.register(channel, select.POLLIN)
+            if ours := terminal.take():
+                poll.register(*terminal.awaited())
+            ready = dict(poll.poll(None if ours else BACKGROUND_POLL_MS))
+            if ready.keys() - {channel}:
+                terminal.relay()
+                if terminal.hung_up:
+                    signals.forward(signal.SIGHUP)
+            if channel in ready:
+                return
+
+    def _flush(self) -> None:
+        with suppress(Exception):  # The journal has kept the error and stopped the run.
+            self._journal.record()
+
+    def _outcome(self, wait_status: int, *, timed_out: bool) -> Outcome:
+        if timed_out:
+            seconds = self._limits.describe()["timeout_s"]["value"]
+            return Outcome(ending.TIMED_OUT, "timeout", f"the time limit of {seconds} s was reached")
+        outcome = ending.from_status(wait_status)
+        return outcome._replace(cause="stopped") if self._stopped and outcome.cause == "signal" else outcome
+
+
+def _environment(spec: Spec, home: str, furnished: Mapping[str, str]) -> dict[str, str]:
+    wanted = {*ALWAYS_PASSED, *spec.environment}
+    passed = {name: value for name, value in os.environ.items() if name in wanted or name.startswith("LC_")}
+    return {"PATH": DEFAULT_PATH, **passed, "HOME": home, **furnished}

@@ -1,0 +1,139 @@
+"""The supervisor's end of the launcher, whose source is in launcher/. The two share the constants below."""
+
+import errno
+import os
+import socket
+import struct
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from enum import Enum
+
+from nazelo._errors import HostError
+from nazelo._jail import bwrap
+from nazelo._jail.user import User
+from nazelo._jail.view import View
+
+Plan = list[tuple[str, str | int]]
+
+MAX_MESSAGE_BYTES = 49152
+MAX_DESCRIPTORS = 5
+PATIENCE_SECONDS = 60
+LANDLOCK_HINT = "it needs Linux 5.13 or later, with landlock in the boot parameter lsm="
+
+
+class Report(bytes, Enum):
+    READY = b"R"
+    EXEC = b"X"
+    SUSPENDED = b"S"
+    UNSTARTED = b"U"
+    ENDED = b"E"
+    FAILED = b"F"
+
+
+class Command(bytes, Enum):
+    GO = b"G"
+    SIGNAL_GROUP = b"g"
+    SIGNAL_LEADER = b"l"
+    KILL_ALL = b"K"
+
+
+class Launcher:
+    """A launcher that is ready, in a new jail. `stack` ends it, and closes `netns_fd` and unclaimed `stream_fds`."""
+
+    def __init__(self, stack: ExitStack, view: View, user: User, plan: Plan, fds: Iterable[int]) -> None:
+        self._commanding = threading.RLock()  # Signal handlers send commands too.
+        self._asking = threading.Lock()
+        self._answered = False
+        with ExitStack() as theirs, ExitStack() as ours:
+            self.channel, channel = _socket_pair(ours, theirs)
+            self._sockets, sockets = _socket_pair(ours, theirs)
+            # A fork of the supervisor could hold the channel open after its death.
+            supervisor = os.pidfd_open(os.getpid())
+            theirs.callback(os.close, supervisor)
+            own = {"channel": channel, "sockets": sockets, "supervisor": supervisor}
+            encoded = b"".join(os.fsencode(f"{key}\0{value}\0") for key, value in [*own.items(), *plan])
+            self._bwrap = bwrap.start(view, user, encoded, [*own.values(), *fds])
+            ours.pop_all()
+            stack.callback(self._close)
+
+        self.channel.settimeout(PATIENCE_SECONDS)
+        message, received = _receive_with_fds(self.channel, MAX_MESSAGE_BYTES)
+        self.channel.settimeout(None)
+        self._answered = True
+        if not message:
+            assert self._bwrap.stderr is not None
+            raise bwrap.explain(self._bwrap.stderr.read().decode(errors="replace").strip())
+        self.landlock_abi = int(_parse(message)[1][0])
+        self.netns_fd, *self.stream_fds = received
+        stack.callback(os.close, self.netns_fd)
+        stack.callback(_close_all, self.stream_fds)
+
+    def command(self, command: Command, signal_number: int = 0) -> None:
+        """From any thread, at any time. A launcher that is gone has left nothing to command."""
+        with self._commanding, suppress(OSError):
+            self.channel.send(command.value + bytes([signal_number]), socket.MSG_NOSIGNAL)
+
+    def receive(self) -> tuple[Report, list[bytes]]:
+        """The next report and its fields. Raises HostError for a launcher that has failed or is gone."""
+        with suppress(ConnectionResetError):
+            if message := self.channel.recv(MAX_MESSAGE_BYTES):
+                return _parse(message)
+        raise HostError("the sandbox was killed from outside, and the workload with it")
+
+    def socket(self, family: int, kind: int, protocol: int) -> socket.socket:
+        with self._asking:
+            self._sockets.send(struct.pack("iii", family, kind, protocol), socket.MSG_NOSIGNAL)
+            answer, received = _receive_with_fds(self._sockets, struct.calcsize("i"))
+        if not received:
+            error = struct.unpack("i", answer)[0] if answer else errno.EPIPE
+            raise OSError(error, os.strerror(error))
+        return socket.socket(family, kind, protocol, received[0])
+
+    def end(self) -> None:
+        """Returns when nothing is left inside."""
+        with suppress(OSError):
+            self.channel.shutdown(socket.SHUT_RDWR)
+        # bwrap outlives PID 1, and PID 1 outlives the rest of its namespace.
+        with self._bwrap:
+            if not self._answered:
+                self._bwrap.kill()
+
+    def _close(self) -> None:
+        self.end()
+        with self._commanding, self._asking:
+            self.channel.close()
+            self._sockets.close()
+
+
+def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:
+    near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    near.settimeout(None)
+    far.settimeout(None)
+    return ours.enter_context(near), theirs.enter_context(far).fileno()
+
+
+def _receive_with_fds(channel: socket.socket, size: int) -> tuple[bytes, Sequence[int]]:
+    """socket.recv_fds drops its flags in Python 3.11, and so would leak descriptors to children."""
+    room = socket.CMSG_SPACE(MAX_DESCRIPTORS * struct.calcsize("i"))
+    message, rights, flags, _ = channel.recvmsg(size, room, socket.MSG_CMSG_CLOEXEC)
+    fds = [fd for _, _, data in rights for (fd,) in struct.iter_unpack("i", data)]
+    if flags & socket.MSG_CTRUNC:
+        _close_all(fds)
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    return message, fds
+
+
+def _close_all(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)
+
+
+def _parse(message: bytes) -> tuple[Report, list[bytes]]:
+    kind, fields = Report(message[:1]), message[1:].split(b"\0")[:-1]
+    if kind is not Report.FAILED:
+        return kind, fields
+    action, error = fields[0].decode(), os.strerror(int(fields[1]))
+    if "Landlock" in action:
+        raise HostError(f"allowed_executables cannot be enforced: cannot {action}: {error}", hint=LANDLOCK_HINT)
+    raise HostError(f"the sandbox cannot {action}: {error}", hint="`nazelo doctor` shows what this machine lacks")

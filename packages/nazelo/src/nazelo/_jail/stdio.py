@@ -1,0 +1,107 @@
+"""How each of the workload's three streams is joined to the caller's."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from nazelo._jail.launcher import Plan
+from nazelo._jail.streams import Digest, Input, Output, can_be_shared
+from nazelo._jail.terminal import Terminal
+from nazelo._spec import Spec
+
+GRACE_SECONDS = 1.0
+
+
+class Stdio:
+    """A terminal if stdin is one, which also takes the outputs that go to one. Pipes for everything else."""
+
+    def __init__(self, stack: ExitStack, spec: Spec) -> None:
+        self.terminal: Terminal | None = None
+        self._stack = stack
+        self._excerpts = spec.excerpts
+        self._input: Input | None = None
+        self._outputs: dict[str, Output] = {}
+        _occupy_closed_streams()
+        self._fds = {
+            "stdin": self._borrow(spec.stdin),
+            "stdout": self._borrow(spec.stdout),
+            "stderr": self._borrow(spec.stderr),
+        }
+        self.interactive = os.isatty(self._fds["stdin"])
+        self._ways = {
+            name: "terminal" if self.interactive and os.isatty(fd) else "pipe" for name, fd in self._fds.items()
+        }
+        self.shared_fds = [self._fds["stdin"]] if can_be_shared(self._fds["stdin"]) else []
+        if self.shared_fds:
+            self._ways["stdin"] = str(self._fds["stdin"])
+        self._shown = [name for name in ("stdout", "stderr") if self._ways[name] == "terminal"]
+        self._ended = self._own(os.eventfd(0))
+
+    def plan(self) -> Plan:
+        return list(self._ways.items())
+
+    def start(self, far_ends: list[int]) -> None:
+        """Take over `far_ends`: the launcher's ends of the terminal and the pipes, in the order of the streams."""
+        self._stack.callback(self.finish, lambda: False)
+        if self.interactive:
+            outer, master = self._fds["stdin"], self._own(far_ends.pop(0))
+            self.terminal = Terminal(outer, master, shared="stdout" not in self._shown)
+            self._stack.callback(self.terminal.release)
+            screen = self._fds[self._shown[0]] if self._shown else self._writable(outer)
+            self._outputs["terminal"] = Output(os.dup(master), screen, self._ended)
+        elif not self.shared_fds:
+            self._input = Input(self._fds["stdin"], far_ends.pop(0), self._ended)
+        for name in ("stdout", "stderr"):
+            if name not in self._shown:
+                self._outputs[name] = Output(far_ends.pop(0), self._fds[name], self._ended)
+
+    def finish(self, patient: Callable[[], bool]) -> None:
+        """Deliver the rest of a dead workload's output, waiting for a slow reader as long as `patient` says."""
+        os.eventfd_write(self._ended, 1)
+        for output in self._outputs.values():
+            while not output.finished and not output.wait(GRACE_SECONDS) and patient():
+                pass
+            output.finish()
+        if self._input is not None:
+            self._input.wait(GRACE_SECONDS)
+        if self.terminal is not None:
+            self.terminal.release()
+
+    def describe(self, name: str) -> dict[str, Any]:
+        """All that a terminal showed, echo included, counts as the first stream that went to it."""
+        output = self._outputs.get("terminal" if self._shown[:1] == [name] else name)
+        digest = Digest() if output is None else output.digest
+        merged = name in self._shown and len(self._shown) == 2
+        return digest.describe(excerpt=self._excerpts) | {"terminal": name in self._shown, "merged": merged}
+
+    def losses(self) -> list[str]:
+        """A sentence for each output that could not be written. A reader that has left is no loss."""
+        return [
+            f"the workload's {name} could not be written: {output.error.strerror}"
+            for name, output in self._outputs.items()
+            if output.error is not None and output.error.errno not in (errno.EPIPE, errno.ECONNRESET)
+        ]
+
+    def _borrow(self, fd: int) -> int:
+        # Python opens nothing as inheritable. Such a standard stream was closed, and its number is now some file's.
+        closed = fd <= 2 and not os.get_inheritable(fd)
+        return self._own(os.open(os.devnull, os.O_RDWR) if closed else os.dup(fd))
+
+    def _writable(self, terminal: int) -> int:
+        if fcntl.fcntl(terminal, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+            return terminal
+        return self._own(os.open(os.ttyname(terminal), os.O_WRONLY | os.O_NOCTTY))
+
+    def _own(self, fd: int) -> int:
+        self._stack.callback(os.close, fd)
+        return fd
+
+
+def _occupy_closed_streams() -> None:
+    """A descriptor meant for the launcher would otherwise get a standard stream's number, and be overwritten."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)

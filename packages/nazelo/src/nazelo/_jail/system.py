@@ -1,0 +1,59 @@
+"""The part of the host that every workload sees, and the files that stand in for the rest."""
+
+import grp
+import os
+from collections.abc import Iterator
+
+from nazelo._jail.user import User
+
+HOSTNAME = "nazelo"
+
+FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys/devices/system/cpu")
+
+# /etc holds passwords and keys too, so this lists what programs need. A final * stands for the rest of a name.
+_ETC = """
+    alternatives ld.so.cache ld-musl-* debian_version os-release lsb-release
+    locale.alias localtime timezone mime.types magic protocols services gai.conf
+    bash.bashrc inputrc profile shells terminfo vim gitconfig fonts
+    java* maven perl php python3* R
+    ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates/extracted crypto-policies
+    pki/ca-trust pki/java pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf
+    ssh/ssh_config ssh/ssh_config.d/* ssh/ssh_known_hosts
+"""
+
+
+def etc_paths() -> Iterator[str]:
+    """The entries of /etc that a workload gets, if the host has them."""
+    listings: dict[str, list[str]] = {}
+    for pattern in _ETC.split():
+        if not pattern.endswith("*"):
+            yield f"/etc/{pattern}"
+            continue
+        folder, _, start = f"/etc/{pattern[:-1]}".rpartition("/")
+        if folder not in listings:
+            listings[folder] = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
+        yield from (f"{folder}/{name}" for name in listings[folder] if name.startswith(start))
+
+
+def stand_ins(user: User, home: str) -> dict[str, bytes]:
+    """Name services that know this user, whichever directory the host asks, and nobody else."""
+    try:
+        group = grp.getgrgid(user.gid).gr_name
+    except KeyError:
+        group = user.name
+    # The kernel shows every other user's files as 65534's.
+    accounts = {
+        0: "root:x:0:0::/root:/bin/sh\n",
+        65534: "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+        user.uid: f"{user.name}:x:{user.uid}:{user.gid}::{home}:{user.shell}\n",
+    }
+    groups = {0: "root:x:0:\n", 65534: "nogroup:x:65534:\n", user.gid: f"{group}:x:{user.gid}:\n"}
+    return {
+        "/etc/passwd": os.fsencode("".join(accounts.values())),
+        "/etc/group": os.fsencode("".join(groups.values())),
+        "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
+        "/etc/host.conf": b"multi on\n",
+        "/etc/hostname": f"{HOSTNAME}\n".encode(),
+        "/etc/hosts": b"127.0.0.1 localhost\n::1 localhost\n",
+        "/etc/resolv.conf": b"",
+    }

@@ -1,0 +1,46 @@
+"""Whose workload it is."""
+
+import os
+import pwd
+from typing import NamedTuple
+
+from nazelo._errors import HostError
+
+
+class User(NamedTuple):
+    """The supervisor's user or, under sudo, the one who invoked it."""
+
+    name: str
+    uid: int
+    gid: int
+    home: str
+    """What `~` means."""
+    account_home: str
+    """The home folder in the user database, which $HOME may differ from."""
+    shell: str
+
+    def expand(self, path: str | os.PathLike[str], workspace: str) -> str:
+        """The absolute form of a path in a rule. Links stay as they are."""
+        first, slash, rest = os.fspath(path).partition("/")
+        return os.path.join(workspace, (self.home if first == "~" else first) + slash + rest)
+
+
+def invoking_user() -> User:
+    uid, gid, home = os.geteuid(), os.getegid(), os.environ.get("HOME", "")
+    if uid == 0 and os.environ.get("SUDO_UID", "0") != "0":
+        try:
+            uid, gid, home = int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", "-1")), ""
+        except ValueError:
+            raise HostError("SUDO_UID and SUDO_GID are not numbers", hint="unset them, or run through sudo") from None
+    try:
+        account = pwd.getpwuid(uid)
+    except KeyError:
+        account = pwd.struct_passwd(("user", "x", uid, uid, "", "/home/user", "/bin/sh"))
+    return User(
+        name=account.pw_name,
+        uid=uid,
+        gid=account.pw_gid if gid < 0 else gid,
+        home=os.path.normpath(home if os.path.isabs(home) else account.pw_dir or "/"),
+        account_home=account.pw_dir or "/",
+        shell=account.pw_shell,
+    )
