@@ -66,7 +66,7 @@ class Chain:
         """`append`, without blocking the event loop. The event of a cancelled call may still be sealed."""
         import asyncio
 
-        batch = _Batch(_encode([Event(event_type, payload, run_id)]))
+        batch = _Batch(encode_events([Event(event_type, payload, run_id)]))
         return (await asyncio.to_thread(self._commit, batch))[0]
 
     def append_many(self, events: Iterable[Event], *, new_run: bool = False) -> list[Entry]:
@@ -79,7 +79,7 @@ class Chain:
             LitatoliError: the file cannot be written.
         """
         events = list(events)
-        encoded = _encode(events)
+        encoded = encode_events(events)
         if not encoded:
             return []
         if new_run:
@@ -222,7 +222,7 @@ class Chain:
         return self._fd
 
 
-def _encode(events: list[Event]) -> list[bytes]:
+def encode_events(events: list[Event]) -> list[bytes]:
     encoded = []
     for index, event in enumerate(events):
         try:

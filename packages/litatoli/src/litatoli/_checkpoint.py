@@ -7,7 +7,7 @@ from litatoli import _note
 from litatoli._entry import Entry
 from litatoli._errors import VerificationError
 from litatoli._files import StrPath
-from litatoli._keys import Keys
+from litatoli._keys import Keys, Signer
 from litatoli._merkle import Tree
 from litatoli._note import Note
 from litatoli._scan import Progress, Scan
@@ -31,20 +31,23 @@ class ChainTree(Tree):
         super().__init__(watch_seq - 1)
         self.origin = ""
         self.watched: Entry | None = None
-        self.last: Entry | None = None
+        self.pubkeys: list[str] = []
         self._limit = limit
 
     def add_entries(self, entries: list[Entry]) -> None:
         for entry in entries if self._limit is None else entries[: self._limit - self.size]:
             if entry.seq == 1:
-                self.origin = f"litatoli/{entry.hash}"
+                self.origin = _origin(entry)
             if self.size == self._watch:
                 self.watched = entry
             self.add(entry.line)
-            self.last = entry
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.origin, self.size, self.root())
+
+    def verifier(self) -> _note.Verifier:
+        """What verifies this chain's checkpoints now."""
+        return _note.Verifier(self.origin, _note.ED25519, self.pubkeys[-1])
 
     def check_against(self, checkpoint: Checkpoint, what: str) -> None:
         """Raises VerificationError unless the chain starts with the entries of `checkpoint`.
@@ -82,12 +85,20 @@ def read_tree(
         for block in scan.verified_blocks(fast=fast):
             tree.add_entries(block.entries)
     scan.last_entry(expected_pubkey)
+    tree.pubkeys = scan.pubkeys
     return tree
 
 
-def sign_checkpoint(checkpoint: Checkpoint, keys: Keys) -> Note:
+def read_origin(path: StrPath) -> str:
+    """The origin of a chain, from its first block alone."""
+    with Scan(path) as scan:
+        first = next((block.entries[0] for block in scan.verified_blocks(fast=True) if block.entries), None)
+    return _origin(first or scan.last_entry(None))
+
+
+def sign_checkpoint(checkpoint: Checkpoint, signer: Signer) -> Note:
     text = bytes(checkpoint)
-    return Note(text).plus(_note.sign(text, checkpoint.origin, keys.signer))
+    return Note(text).plus(_note.sign(text, checkpoint.origin, signer))
 
 
 def parse_checkpoint(text: bytes) -> Checkpoint:
@@ -140,3 +151,7 @@ def cosignature(note: Note, witness: _note.Verifier) -> _note.Signature:
             f"unknown key: the witness {witness} did not cosign the checkpoint", cause="unknown_key"
         )
     return signature
+
+
+def _origin(first: Entry) -> str:
+    return f"litatoli/{first.hash}"

@@ -30,18 +30,20 @@ _LINK = b',"prev_hash":"%s","pubkey":"%s"'
 _SIGNATURES = b',"blake3_signature":"%s","ed25519_signature":"%s"}'
 _SIGNATURES_BYTES = len(_SIGNATURES % (bytes(64), bytes(128)))
 _BACK_BYTES = len(_LINK % (bytes(64), bytes(64))) + _SIGNATURES_BYTES
-_MAX_FRONT_BYTES = 16 * 1024
+_MAX_FRONT_CHARACTERS = 16 * 1024
+_SURELY_SHALLOW = 2 * _json.MAX_DEPTH
 _MAX_EVENT_BYTES = MAX_ENTRY_BYTES - _BACK_BYTES - len(_FRONT % (2**63, bytes(27)))
 
-_STRING = rb'"(?!")[^"\\]*(?:\\.[^"\\]*)*"'
+_STRING = r'"(?!")[^"\\]*(?:\\.[^"\\]*)*"'
 _match_front = re.compile(
-    rb'\{"v":1,"seq":([1-9]\d{0,18}),"timestamp":"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
-    rb'"run_id":(null|%s),"event_type":(%s),"payload":(?=\{)' % (_STRING, _STRING)
+    r'\{"v":1,"seq":([1-9]\d{0,18}),"timestamp":"(\d\d\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)",'
+    rf'"run_id":(null|{_STRING}),"event_type":({_STRING}),"payload":(?=\{{)',
+    re.ASCII,
 ).match
 _match_back = re.compile(
-    rb',"prev_hash":"([0-9a-f]{64})","pubkey":"([0-9a-f]{64})",'
-    rb'"blake3_signature":"([0-9a-f]{64})","ed25519_signature":"[0-9a-f]{128}"\}'
-).fullmatch
+    r',"prev_hash":"([0-9a-f]{64})","pubkey":"([0-9a-f]{64})",'
+    r'"blake3_signature":"([0-9a-f]{64})","ed25519_signature":"[0-9a-f]{128}"\}'
+).match
 
 
 class Event(NamedTuple):
@@ -195,24 +197,25 @@ def _sign(body: bytes, keys: Keys) -> Entry:
 def _parse(line: bytes) -> Entry | None:
     if len(line) > MAX_ENTRY_BYTES:
         return None
-    front = _match_front(line, 0, _MAX_FRONT_BYTES)
-    back = _match_back(line, len(line) - _BACK_BYTES)
-    if not front or not back:
-        return None
-    seq, time, run_id, event_type = front.groups()
-    prev_hash, pubkey, head = back.groups()
-    payload = line[front.end() : -_BACK_BYTES]
-    timestamp = time.decode()
     try:
+        text = line.decode()
+        front = _match_front(text, 0, _MAX_FRONT_CHARACTERS)
+        back = _match_back(text, len(text) - _BACK_BYTES)
+        if not front or not back:
+            return None
+        seq, timestamp, run_id, event_type = front.groups()
         datetime.fromisoformat(timestamp)
+        payload = text[front.end() : -_BACK_BYTES]
         # Exactly three values, so the payload cannot smuggle in a second `seq` or `pubkey` for other readers.
-        run, kind, data = orjson.loads(b"[%s,%s,%s]" % (run_id, event_type, payload))
-        if len(payload) > 2 * _json.MAX_DEPTH and payload.count(b"[") + payload.count(b"{") > _json.MAX_DEPTH:
+        run_id, event_type, data = orjson.loads(f"[{run_id},{event_type},{payload}]")
+        if len(payload) > _SURELY_SHALLOW and payload.count("[") + payload.count("{") > _json.MAX_DEPTH:
             _json.check(data)
     except ValueError:
         return None
-    digest = blake3(line).hexdigest()
-    return Entry(int(seq), timestamp, run, kind, data, prev_hash.decode(), pubkey.decode(), head.decode(), digest, line)
+    prev_hash, pubkey, head = back.groups()
+    # Entry(...) would add a Python call to every line of a verification.
+    fields = int(seq), timestamp, run_id, event_type, data, prev_hash, pubkey, head, blake3(line).hexdigest(), line
+    return tuple.__new__(Entry, fields)
 
 
 def _misshapen(line: bytes) -> VerificationError:

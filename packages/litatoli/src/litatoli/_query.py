@@ -132,8 +132,5 @@ def _select(scan: Scan, matches: Callable[[Entry], bool], expected_pubkey: str |
         for number, line in numbered_lines(data.lstrip(), first_number):
             entry = _entry.parse(line)
             if matches(entry):
-                try:
-                    _entry.check_signature(entry)
-                except VerificationError as error:
-                    raise error.at(number) from None
+                scan.check_signatures(entry, number)
                 yield entry

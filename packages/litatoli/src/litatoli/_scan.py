@@ -70,6 +70,15 @@ class Scan:
                     self._progress(block.offset + block.length, self.tail.end)
                 yield block
 
+    def check_signatures(self, entry: Entry, number: int) -> None:
+        """Raises VerificationError unless the entry's own signatures hold, as far as the keys at hand can tell."""
+        try:
+            _entry.check_signature(entry)
+            if self._keys and entry.pubkey == self._keys.public_key:
+                _entry.check_keyed_signature(entry, self._keys)
+        except VerificationError as error:
+            raise error.at(number) from None
+
     def reread(self, offset: int, length: int) -> bytes:
         with explained("read", self.path):
             return read_block(self._fd, offset, length)
@@ -101,8 +110,11 @@ class Scan:
 
     def _checked_at_ends(self) -> Iterator[Block]:
         for block, fault in self._linked_blocks():
-            if fault or (block.entries and not _entry.has_signature(block.entries[-1])):
-                _check_signatures(block, fault)
+            try:
+                self._check_signatures(block, fault, start=-1)
+            except VerificationError:
+                self._check_signatures(block, fault)
+                raise
             yield block
 
     def _checked_throughout(self) -> Iterator[Block]:
@@ -111,7 +123,7 @@ class Scan:
         pending_bytes = 0
         with ThreadPoolExecutor(threads) as pool:
             for block, fault in self._linked_blocks():
-                pending.append(pool.submit(_check_signatures, block, fault))
+                pending.append(pool.submit(self._check_signatures, block, fault))
                 pending_bytes += block.length
                 while len(pending) > threads + 1 or (pending_bytes > _MAX_PENDING_BYTES and len(pending) > 1):
                     checked = pending.popleft().result()
@@ -121,7 +133,7 @@ class Scan:
                 yield pending.popleft().result()
 
     def _linked_blocks(self) -> Iterator[tuple[Block, VerificationError | None]]:
-        """Every check but the Ed25519 signatures. A block with a fault ends at the faulty line, and is the last."""
+        """Every check but the signatures. A block with a fault ends at the faulty line, and is the last."""
         for offset, length, data in blocks(self._fd, 0, self.tail.end):
             block = Block(offset, length, data, [], [])
             for number, line in numbered_lines(data, self.next_line):
@@ -153,24 +165,18 @@ class Scan:
             if last:
                 _entry.check_hand_over(entry, last.pubkey)
             self.pubkeys.append(entry.pubkey)
-        if self._keys and entry.pubkey == self._keys.public_key:
-            _entry.check_keyed_signature(entry, self._keys)
         if last and entry.timestamp < last.timestamp:
             self.clock_steps += 1
             self.first_clock_step = self.first_clock_step or number
         self.last, self.last_line = entry, number
 
-
-def _check_signatures(block: Block, fault: VerificationError | None) -> Block:
-    """A changed line also breaks the next line's link, so a bad signature is the better explanation of `fault`."""
-    for entry, number in zip(block.entries, block.numbers, strict=True):
-        try:
-            _entry.check_signature(entry)
-        except VerificationError as error:
-            raise error.at(number) from None
-    if fault:
-        raise fault
-    return block
+    def _check_signatures(self, block: Block, fault: VerificationError | None, start: int = 0) -> Block:
+        """A changed line also breaks the next one's link, so a bad signature is the better explanation of `fault`."""
+        for entry, number in zip(block.entries[start:], block.numbers[start:], strict=True):
+            self.check_signatures(entry, number)
+        if fault:
+            raise fault
+        return block
 
 
 def _usable_cores() -> int:

@@ -1,0 +1,138 @@
+"""Times the `litatoli` command on a long chain, as ratios to `cryptography`'s bare Ed25519 on one core.
+
+    python bench/chain.py [--entries 1000000] [--rounds 1]
+
+Each figure is a whole process, and is set against a baseline taken just before and after it. The chain is written
+under TMPDIR, about 0.6 GB for a million entries. Exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+import litatoli
+
+LITATOLI = Path(sys.executable).with_name("litatoli")
+MESSAGE = bytes(400)
+BARE_KEY = Ed25519PrivateKey.generate()
+
+
+class Figure(NamedTuple):
+    rate: float
+    bare_rate: float
+    mebibytes: float
+
+    @property
+    def ratio(self) -> float:
+        return self.rate / self.bare_rate
+
+
+def rate_of(operation: Callable[[], object], times: int = 1000) -> float:
+    start = time.perf_counter()
+    for _ in range(times):
+        operation()
+    return times / (time.perf_counter() - start)
+
+
+def bare_signing() -> list[float]:
+    return [rate_of(lambda: BARE_KEY.sign(MESSAGE)) for _ in range(9)]
+
+
+def bare_verifying() -> list[float]:
+    public, signature = BARE_KEY.public_key(), BARE_KEY.sign(MESSAGE)
+    return [rate_of(lambda: public.verify(signature, MESSAGE)) for _ in range(5)]
+
+
+def measure(arguments: list[str], entries: int, bare: Callable[[], list[float]], stdin: Path) -> Figure:
+    bare_rates = bare()
+    with stdin.open("rb") as events:
+        start = time.perf_counter()
+        process = subprocess.Popen([LITATOLI, *arguments], stdin=events, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"litatoli {arguments[0]} exited with {process.returncode}")
+    mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Figure(entries / seconds, statistics.median(bare_rates + bare()), mebibytes)
+
+
+def measure_chain(chain: Path, entries: int, rounds: int, pubkey: str) -> dict[str, Figure]:
+    """Of each command's rounds, the one with the median ratio."""
+    events = chain.with_suffix(".events")
+    with events.open("w") as file:
+        for number in range(entries):
+            payload = {"verdict": "ALLOW", "target": "https://api.example.com", "bytes": number}
+            print(json.dumps({"event_type": "bench", "run_id": f"run-{number // 100}", "payload": payload}), file=file)
+    verify = ["verify-chain", "--log-file", str(chain), "--expected-pubkey", pubkey]
+    commands = {
+        "append --stdin": (["append", "--log-file", str(chain), "--stdin"], bare_signing),
+        "verify-chain": (verify, bare_verifying),
+        "verify-chain --fast": ([*verify, "--fast"], bare_verifying),
+    }
+    figures: dict[str, list[Figure]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        chain.unlink(missing_ok=True)
+        for name, (arguments, bare) in commands.items():
+            figures[name].append(measure(arguments, entries, bare, events))
+    return {name: sorted(found, key=lambda figure: figure.ratio)[rounds // 2] for name, found in figures.items()}
+
+
+def one_more_append(long_chain: Path, keys: litatoli.Keys) -> float:
+    """The time to open a long chain and append to it, over that for a new chain."""
+
+    def seconds(path: Path) -> float:
+        start = time.perf_counter()
+        with litatoli.Chain(path, keys) as chain:
+            chain.append("bench", {})
+        return time.perf_counter() - start
+
+    pairs = [(seconds(long_chain), seconds(long_chain.with_name(f"new-{number}"))) for number in range(101)]
+    long, new = map(statistics.median, zip(*pairs, strict=True))
+    return long / new
+
+
+def show(what: str, figure: float, *, at_least: float = 0, at_most: float = float("inf"), detail: str = "") -> bool:
+    met = at_least <= figure <= at_most
+    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    print(f"{what:<60}{figure:8.2f}  {target:<13} {'ok' if met else 'MISSED':<7}{detail}".rstrip(), flush=True)
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--entries", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(LITATOLI_KEY_FILE=f"{folder}/signing.key", LITATOLI_ED25519_KEY_FILE=f"{folder}/ed25519.key")
+        keys = litatoli.generate_keys()
+        short = measure_chain(Path(folder, "short"), options.entries // 10, options.rounds, keys.public_key)
+        long = measure_chain(Path(folder, "long"), options.entries, options.rounds, keys.public_key)
+        one_more = one_more_append(Path(folder, "long"), keys)
+
+    print(f"{options.entries:,} entries, {os.cpu_count()} cores")
+    met = []
+    for (name, figure), target in zip(long.items(), (0.7, 2.5, 15), strict=True):
+        rates = f"{figure.rate:,.0f}/s against {figure.bare_rate:,.0f}/s"
+        met += [
+            show(f"{name}: rate over bare Ed25519", figure.ratio, at_least=target, detail=rates),
+            show(f"{name}: peak MiB", figure.mebibytes, at_most=100),
+            show(f"{name}: time per entry over that at a tenth", short[name].ratio / figure.ratio, at_most=1.25),
+        ]
+    met.append(show("one more append: time over that on an empty chain", one_more, at_most=1.25))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""The commands about keys."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from litatoli import _keys, _rotate
+from litatoli._cli.console import AsJson, remark, report
+
+
+def keygen(as_json: AsJson = False) -> None:
+    """Create the BLAKE3 key and the Ed25519 key, and print the public key. Never overwrites."""
+    keys = _keys.generate_keys()
+    remark("the keys are in {} and {}".format(*_keys.key_paths()))
+    report(as_json, {"pubkey": keys.public_key}, keys.public_key)
+
+
+def export_pubkey(as_json: AsJson = False) -> None:
+    """Print the public key, which is all that a verifier needs."""
+    pubkey = _keys.load_signer().public_key
+    report(as_json, {"pubkey": pubkey}, pubkey)
+
+
+def rotate_key(
+    log_files: Annotated[list[Path], typer.Option("--log-file", metavar="F", help="A chain to hand over; repeatable.")],
+    as_json: AsJson = False,
+) -> None:
+    """Replace the Ed25519 key, with an entry that both keys sign in each chain, and print the new public key.
+
+    If an earlier rotation left one of the chains out, that chain is handed over to the present key instead.
+    """
+    rotation = _rotate.rotate_key(log_files)
+    if rotation.retired_file:
+        remark(f"the old key is in {rotation.retired_file}: delete it once all its chains are handed over")
+    else:
+        remark("an earlier rotation was completed; the local key is unchanged")
+    report(as_json, {"pubkey": rotation.public_key}, rotation.public_key)
