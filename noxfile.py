@@ -55,6 +55,20 @@ def tests(session: nox.Session) -> None:
 
 
 @session
+def crash(session: nox.Session) -> None:
+    """Kill writers of a chain at random moments, 1,000 times, and check that no acknowledged entry is lost."""
+    install_wheels(session)
+    session.run("python", "-m", "tests.litatoli_tests.kill_rounds", *(session.posargs or ["1000"]))
+
+
+@session
+def interop(session: nox.Session) -> None:
+    """Check notes and proofs against Go's sumdb. Needs golang-go and golang-golang-x-mod-dev."""
+    install_wheels(session)
+    session.run("python", "-m", "tests.litatoli_tests.go_interop")
+
+
+@session
 def bench(session: nox.Session) -> None:
     """Measure the product beside its peers."""
     install_wheels(session)

@@ -1,0 +1,176 @@
+"""Runs every `python` and `console` block of the manual, page by page, as an ordinary user in the lab.
+
+docs/development.md tells authors the rules.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.needs import ROOT
+
+PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
+MAKES_KEYS = re.compile(r"^(\$ litatoli keygen|\$ nazelo-trust init)|generate_keys\(", re.MULTILINE)
+COMMAND = re.compile(
+    r"""^\$[ ](?P<command>(?:.*\\\n)*(?:.*<<-?[ ]?['"]?(?P<end>\w+).*\n(?:.*\n)*?(?P=end)|.*)\n)
+        (?P<output>(?:(?!\$[ ]).*\n)*)""",
+    re.MULTILINE | re.VERBOSE,
+)
+# Runs each block that it is sent in one namespace, and answers on a descriptor that the blocks do not print to.
+PYTHON = """
+import json, os, sys
+blocks, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+namespace = {"__name__": "__main__"}
+for folder, name, code in map(json.loads, blocks):
+    os.chdir(folder)
+    exec(compile(code, name, "exec"), namespace)
+    print("done", file=answers, flush=True)
+"""
+
+
+def blocks_of(text):
+    return [token for token in MarkdownIt().parse(text) if token.type == "fence"]
+
+
+def language_of(block):
+    return block.info.partition(" ")[0]
+
+
+def matches(expected, output):
+    """`...` stands for any text within a line, and on a line of its own for any lines."""
+    lines = (line.rstrip() for line in expected.rstrip().splitlines())
+    pattern = "".join(
+        r"(?:.*\n)*" if line.strip() == "..." else ".*".join(map(re.escape, line.split("..."))) + r"\n"
+        for line in lines
+    )
+    return re.fullmatch(pattern, "".join(line.rstrip() + "\n" for line in output.rstrip().splitlines())) is not None
+
+
+@contextmanager
+def started(user, command, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with user.popen(command, env={"PYTHONUNBUFFERED": "1"}, start_new_session=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+class Reader:
+    """Follows one page with one shell and one Python interpreter."""
+
+    def __init__(self, user, shell, python):
+        self.user, self.shell, self.python = user, shell, python
+        self.status = 0
+
+    @property
+    def folder(self):
+        return Path(f"/proc/{self.shell.pid}/cwd").readlink()
+
+    def follow(self, block, page):
+        where = f"{page}:{block.map[0] + 1}"
+        if title := re.search(r'title="(.+?)"', block.info):
+            self.user.write(self.folder / title[1], block.content)
+        elif language_of(block) == "console":
+            self._type_all(block.content, where)
+        elif language_of(block) == "python":
+            code = "\n" * (block.map[0] + 1) + block.content
+            print(json.dumps([str(self.folder), page, code]), file=self.python.stdin)
+            assert self.python.stdout.readline() == "done\n", f"{where} failed: see the captured stderr"
+
+    def _type_all(self, transcript, where):
+        assert transcript.startswith("$ "), f"{where} must start with a command"
+        steps = [(step["command"].strip(), step["output"]) for step in COMMAND.finditer(transcript)]
+        for (command, expected), (following, _) in zip(steps, [*steps[1:], ("", "")], strict=True):
+            output = self._type(command)
+            report = f"{where}\n$ {command}\n{output}"
+            assert self.status == 0 or following == "echo $?", f"{report}\nexited with {self.status}"
+            assert matches(expected, output), f"{report}\nbut the page shows:\n{expected}"
+
+    def _type(self, command):
+        script = self.user.write(self.user.home / "command", command)
+        output = self.user.home / "output"
+        output.unlink(missing_ok=True)  # A job in the background may still write to the last one.
+        print(f"(exit {self.status}); source {script} </dev/null >{output} 2>&1; echo $?", file=self.shell.stdin)
+        self.status = int(self.shell.stdout.readline())
+        return output.read_text()
+
+
+def follow(user, text, page):
+    blocks = blocks_of(text)
+    if not any(MAKES_KEYS.search(block.content) for block in blocks if language_of(block) in ("console", "python")):
+        user.run(["litatoli", "keygen"], check=True)
+    with started(user, ["bash"]) as shell, started(user, [sys.executable, "-c", PYTHON]) as python:
+        reader = Reader(user, shell, python)
+        for block in blocks:
+            reader.follow(block, page)
+
+
+def has_examples(page):
+    return any(language_of(block) in ("console", "python") for block in blocks_of(page.read_text()))
+
+
+@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if has_examples(page)])
+def test_the_examples_of_a_page_do_what_it_shows(user, page):
+    follow(user, (ROOT / page).read_text(), page)
+
+
+def test_one_page_is_one_session(user):
+    page = """
+```console
+$ mkdir inner && cd inner
+$ cat > a <<'EOF'
+$ not a command
+EOF
+$ false
+$ echo $?
+1
+$ seq 10 \\
+    13
+1...
+...
+13
+```
+```text title="b"
+two
+```
+```python
+text = open("a").read() + open("b").read()
+```
+```python
+open("c", "w").write(text)
+```
+"""
+    follow(user, page, "page.md")
+    assert (user.workspace / "inner/c").read_text() == "$ not a command\ntwo\n"
+
+
+@pytest.mark.parametrize(
+    "block", ["console\n$ echo one\ntwo", "console\n$ echo one", "console\n$ false", "python\n1 / 0"]
+)
+def test_a_wrong_example_is_noticed(user, block):
+    with pytest.raises(AssertionError, match=r"page\.md:1"):
+        follow(user, f"```{block}\n```\n", "page.md")
+
+
+def test_every_relative_link_leads_somewhere():
+    links = [
+        (page, child.attrs["href"].partition("#")[0])
+        for page in PAGES
+        for token in MarkdownIt("js-default").parse(page.read_text())
+        for child in token.children or ()
+        if child.type == "link_open" and "://" not in child.attrs["href"]
+    ]
+    assert links
+    assert [f"{page.name}: {path}" for page, path in links if not (page.parent / path).exists()] == []
