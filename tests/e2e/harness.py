@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pimatika
 from tests.needs import need_program
 
 KEY_FILES = {"LITATOLI_KEY_FILE": "signing.key", "LITATOLI_ED25519_KEY_FILE": "ed25519.key"}
+CLIENTS = Path(__file__).with_name("clients")
 PYTHON = "/usr/bin/python3"
 """The system's interpreter: a sandbox sees it with no `read_only` line."""
 
@@ -77,6 +79,37 @@ class Operator:
                 run.process.kill()
         run.end(run.process.returncode, stdout, stderr, audit=audit)
 
+    @contextmanager
+    def probing(self, document, *flags, **options):
+        """As `running`, with clients/probe.py as the workload. Yields its functions, called inside, and the run."""
+        command = [PYTHON, "-IS", self.install("probe.py")]
+        with self.running(document, command, *flags, text=False, **options) as run:
+            yield Inside(run.process), run
+        run.stderr = run.stderr.decode()
+
+    def install(self, client):
+        """Copy a file of clients/ into the workspace."""
+        return self.account.write(client, (CLIENTS / client).read_bytes())
+
+
+class Inside:
+    """Calls the functions of clients/probe.py in a sandbox, and raises what they raise."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def __getattr__(self, function):
+        return functools.partial(self._call, function)
+
+    def _call(self, function, *arguments, **options):
+        pickle.dump((function, arguments, options), self._process.stdin)
+        self._process.stdin.flush()
+        assert self._process.stdout.peek(1), f"the run has ended:\n{self._process.stderr.read().decode()}"
+        outcome = pickle.load(self._process.stdout)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
 
 class Run:
     """One run. `returncode`, `stdout` and `stderr` are there once it has ended; the chain can be read at any time."""
@@ -99,6 +132,11 @@ class Run:
         if audit and self.payloads("nazelo.run.sealed"):
             verified = self.verify()
             assert verified.returncode == 0, f"{self} fails its audit:\n{verified.stdout}{verified.stderr}"
+
+    def peak_memory_mib(self):
+        """The most that the supervisor has held so far."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
 
     def verify(self):
         pinned = ["--expected-pubkey", self.operator.public_key]

@@ -1,0 +1,1 @@
+"""Programs that the tests copy into a workspace."""

@@ -1,0 +1,1 @@
+"""Real servers on the lab's internet, each with a log of what reached it."""
