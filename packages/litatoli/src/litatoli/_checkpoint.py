@@ -3,8 +3,10 @@
 import re
 from typing import NamedTuple
 
+from blake3 import blake3
+
 from litatoli import _note
-from litatoli._entry import Entry
+from litatoli._block import Block, Depth
 from litatoli._errors import VerificationError
 from litatoli._files import StrPath
 from litatoli._keys import Keys, Signer
@@ -30,17 +32,17 @@ class ChainTree(Tree):
     def __init__(self, *, watch_seq: int = 0, limit: int | None = None) -> None:
         super().__init__(watch_seq - 1)
         self.origin = ""
-        self.watched: Entry | None = None
+        self.watched_line: bytes | None = None
         self.pubkeys: list[str] = []
         self._limit = limit
 
-    def add_entries(self, entries: list[Entry]) -> None:
-        for entry in entries if self._limit is None else entries[: self._limit - self.size]:
-            if entry.seq == 1:
-                self.origin = _origin(entry)
+    def add_block(self, block: Block) -> None:
+        if block.first_seq == 1:
+            self.origin = _origin(block)
+        for line in block.lines if self._limit is None else block.lines[: self._limit - self.size]:
             if self.size == self._watch:
-                self.watched = entry
-            self.add(entry.line)
+                self.watched_line = line
+            self.add(line)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.origin, self.size, self.root())
@@ -76,24 +78,23 @@ def read_tree(
     keys: Keys | None = None,
     watch_seq: int = 0,
     limit: int | None = None,
-    fast: bool = True,
+    depth: Depth = "links",
     progress: Progress | None = None,
 ) -> ChainTree:
     """The tree of a chain that verifies. A torn last line is no entry."""
     tree = ChainTree(watch_seq=watch_seq, limit=limit)
     with Scan(path, keys=keys, progress=progress) as scan:
-        for block in scan.verified_blocks(fast=fast):
-            tree.add_entries(block.entries)
+        for sound in scan.verified_blocks(depth):
+            tree.add_block(sound.block)
     scan.last_entry(expected_pubkey)
     tree.pubkeys = scan.pubkeys
     return tree
 
 
 def read_origin(path: StrPath) -> str:
-    """The origin of a chain, from its first block alone."""
+    """The origin of a chain, from its first block alone. An empty chain has the empty origin."""
     with Scan(path) as scan:
-        first = next((block.entries[0] for block in scan.verified_blocks(fast=True) if block.entries), None)
-    return _origin(first or scan.last_entry(None))
+        return next((_origin(sound.block) for sound in scan.verified_blocks("links")), "")
 
 
 def sign_checkpoint(checkpoint: Checkpoint, signer: Signer) -> Note:
@@ -153,5 +154,5 @@ def cosignature(note: Note, witness: _note.Verifier) -> _note.Signature:
     return signature
 
 
-def _origin(first: Entry) -> str:
-    return f"litatoli/{first.hash}"
+def _origin(first: Block) -> str:
+    return f"litatoli/{blake3(first.lines[0]).hexdigest()}"

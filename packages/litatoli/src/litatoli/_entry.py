@@ -1,8 +1,8 @@
 """One line of a chain: how it is written, read and signed. docs/chain-format.md is the specification."""
 
 import re
-from binascii import a2b_hex
-from collections.abc import Mapping
+from binascii import a2b_hex, b2a_hex
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -17,6 +17,9 @@ MAX_ENTRY_BYTES = 4 * 1024 * 1024
 MAX_NAME_CHARACTERS = 1024
 NO_HASH = "0" * 64
 
+HEAD_DIGITS = slice(-217, -153)
+"""Where a line holds its `blake3_signature`."""
+
 RESERVED_PREFIX = "litatoli.chain."
 HAND_OVER = RESERVED_PREFIX + "key_rotated"
 TORN_TAIL = RESERVED_PREFIX + "torn_tail"
@@ -30,9 +33,10 @@ _LINK = b',"prev_hash":"%s","pubkey":"%s"'
 _SIGNATURES = b',"blake3_signature":"%s","ed25519_signature":"%s"}'
 _SIGNATURES_BYTES = len(_SIGNATURES % (bytes(64), bytes(128)))
 _BACK_BYTES = len(_LINK % (bytes(64), bytes(64))) + _SIGNATURES_BYTES
+_TIMESTAMP_BYTES = len("2030-06-30T12:00:00.000000Z")
 _MAX_FRONT_CHARACTERS = 16 * 1024
 _SURELY_SHALLOW = 2 * _json.MAX_DEPTH
-_MAX_EVENT_BYTES = MAX_ENTRY_BYTES - _BACK_BYTES - len(_FRONT % (2**63, bytes(27)))
+_MAX_EVENT_BYTES = MAX_ENTRY_BYTES - _BACK_BYTES - len(_FRONT % (2**63, bytes(_TIMESTAMP_BYTES)))
 
 _STRING = r'"(?!")[^"\\]*(?:\\.[^"\\]*)*"'
 _match_front = re.compile(
@@ -103,17 +107,46 @@ def encode_event(event: Event) -> bytes:
     return encoded
 
 
-def seal(event: bytes, previous: Entry | None, keys: Keys) -> Entry:
-    """The entry that puts an encoded event after `previous`."""
-    return _sign(_body(event, previous, keys), keys)
+def seal(event: bytes, previous: Entry | None, keys: Keys, *, old: Signer | None = None) -> Entry:
+    """The entry that puts an encoded event after `previous`. For a hand-over, `old` signs it first."""
+    seq, prev_hash = (previous.seq + 1, previous.hash) if previous else (1, NO_HASH)
+    timestamp = datetime.now(UTC).isoformat("T", "microseconds").replace("+00:00", "Z")
+    front, link = _FRONT % (seq, timestamp.encode()), _LINK % (prev_hash.encode(), keys.public_key.encode())
+    if old:
+        signature = old.sign(_HAND_OVER_DOMAIN + front + event + link)
+        event = event.replace(b'"old_signature":""', b'"old_signature":"%s"' % b2a_hex(signature))
+    body = front + event + link
+    head = keys.keyed_hash(_ENTRY_DOMAIN + body)
+    unsigned = body + _SIGNATURES % (head.encode(), b"")
+    line = b'%s%s"}' % (unsigned[:-2], b2a_hex(keys.signer.sign(_ENTRY_DOMAIN + unsigned)))
+    run_id, event_type, payload = orjson.loads(b"{%s}" % event).values()
+    return Entry(
+        seq, timestamp, run_id, event_type, payload, prev_hash, keys.public_key, head, blake3(line).hexdigest(), line
+    )
 
 
 def seal_hand_over(previous: Entry, old: Signer, new: Keys) -> Entry:
     """The entry, signed by both keys, from which on `new` signs the chain."""
     event = encode_event(Event(HAND_OVER, {"old_pubkey": old.public_key, "old_signature": ""}))
-    body = _body(event, previous, new)
-    signature = old.sign(_HAND_OVER_DOMAIN + body).hex().encode()
-    return _sign(body.replace(b'"old_signature":""', b'"old_signature":"%s"' % signature), new)
+    return seal(event, previous, new, old=old)
+
+
+def plainly_follow(lines: Iterable[bytes], previous: Entry) -> bool:
+    """Whether the lines go on from `previous` by seq, link, key and clock. This reads no payload, and so is quick."""
+    seq, prev_hash, timestamp = previous.seq, previous.hash, previous.timestamp.encode()
+    link = _LINK % (b"%s", previous.pubkey.encode())
+    for line in lines:
+        seq += 1
+        start = b'{"v":1,"seq":%d,"timestamp":"' % seq
+        earlier, timestamp = timestamp, line[len(start) : len(start) + _TIMESTAMP_BYTES]
+        if (
+            not line.startswith(start)
+            or not line.startswith(link % prev_hash.encode(), -_BACK_BYTES)
+            or timestamp < earlier
+        ):
+            return False
+        prev_hash = blake3(line).hexdigest()
+    return True
 
 
 def parse(line: bytes) -> Entry:
@@ -182,18 +215,6 @@ def _encode_name(field: str, name: object) -> bytes:
         raise ValueError(f"{field} is not valid Unicode") from None
 
 
-def _body(event: bytes, previous: Entry | None, keys: Keys) -> bytes:
-    seq, prev_hash = (previous.seq + 1, previous.hash) if previous else (1, NO_HASH)
-    timestamp = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-    return _FRONT % (seq, timestamp.encode()) + event + _LINK % (prev_hash.encode(), keys.public_key.encode())
-
-
-def _sign(body: bytes, keys: Keys) -> Entry:
-    head = keys.keyed_hash(_ENTRY_DOMAIN + body).encode()
-    signature = keys.signer.sign(_ENTRY_DOMAIN + body + _SIGNATURES % (head, b""))
-    return parse(body + _SIGNATURES % (head, signature.hex().encode()))
-
-
 def _parse(line: bytes) -> Entry | None:
     if len(line) > MAX_ENTRY_BYTES:
         return None
@@ -213,9 +234,7 @@ def _parse(line: bytes) -> Entry | None:
     except ValueError:
         return None
     prev_hash, pubkey, head = back.groups()
-    # Entry(...) would add a Python call to every line of a verification.
-    fields = int(seq), timestamp, run_id, event_type, data, prev_hash, pubkey, head, blake3(line).hexdigest(), line
-    return tuple.__new__(Entry, fields)
+    return Entry(int(seq), timestamp, run_id, event_type, data, prev_hash, pubkey, head, blake3(line).hexdigest(), line)
 
 
 def _misshapen(line: bytes) -> VerificationError:

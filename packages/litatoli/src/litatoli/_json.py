@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ import orjson
 MAX_DEPTH = 100
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
+_CONTAINERS = dict, list, tuple
 # What a terminal would act on, or a reader take for the end of a line, among the characters that JSON leaves alone.
 _UNRULY = "[\x80-\x9f\u2028-\u202e\u2066-\u2069]"
 
@@ -36,13 +38,14 @@ def check(value: object, depth: int = 0) -> None:
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(f"{value} is not a JSON number")
-    elif not isinstance(value, dict | list | tuple):
+    elif not isinstance(value, _CONTAINERS):
         raise ValueError(f"a {type(value).__name__} is not JSON data")
     elif depth == MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     else:
         for item in value.values() if isinstance(value, dict) else value:
-            check(item, depth + 1)
+            if type(item) is not str:
+                check(item, depth + 1)
 
 
 def decode_object(text: str) -> dict[str, Any]:
@@ -59,11 +62,10 @@ def decode_object(text: str) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key[:80]!r} appears twice")
-        members[key] = value
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:80]!r} appears twice")
     return members
 
 

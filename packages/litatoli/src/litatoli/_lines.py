@@ -62,11 +62,11 @@ def blocks(fd: int, start: int, end: int) -> Iterator[tuple[int, int, bytes]]:
         start += length
 
 
-def numbered_lines(block: bytes, first: int = 1) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank."""
-    for number, line in enumerate(block.split(b"\n"), first):
-        if line and not line.isspace():
-            yield number, line.removesuffix(b"\r")
+def split_lines(block: bytes, first: int) -> tuple[list[bytes], list[int], int]:
+    """The lines that are not blank, their numbers from `first` on, and the number at which the next block starts."""
+    pieces = block.split(b"\n")
+    numbers = [number for number, piece in enumerate(pieces, first) if piece and not piece.isspace()]
+    return [pieces[number - first].removesuffix(b"\r") for number in numbers], numbers, first + len(pieces) - 1
 
 
 def _is_torn(unterminated: bytes, *, follows_entry: bool) -> bool:

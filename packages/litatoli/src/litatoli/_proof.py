@@ -43,7 +43,7 @@ def prove(
     tree = _checkpoint.read_tree(path, keys=keys, watch_seq=seq, limit=limit, progress=progress)
     if given:
         tree.check_against(given, "the checkpoint")
-    if tree.watched is None:
+    if tree.watched_line is None:
         raise LitatoliError(f"there is no entry {seq}: the {'checkpoint' if given else 'chain'} ends at {tree.size}")
     note = note or Note(bytes(tree.checkpoint()))
     if not note.signature_by(tree.verifier()):
@@ -54,7 +54,7 @@ def prove(
                 f"the chain's key, {tree.pubkeys[-1]}, is not here to sign a checkpoint",
                 hint="give --checkpoint a file that the key's holder made with `litatoli checkpoint`",
             )
-    return bytes(Proof(tree.watched.line, seq - 1, tree.inclusion_proof(), note))
+    return bytes(Proof(tree.watched_line, seq - 1, tree.inclusion_proof(), note))
 
 
 def verify_proof(raw: bytes, *, expected_pubkey: str, witness_pubkey: str | None = None) -> Proven:

@@ -7,11 +7,12 @@ from tempfile import SpooledTemporaryFile
 from blake3 import blake3
 
 from litatoli import _entry
+from litatoli._block import check_signatures
 from litatoli._entry import Entry
 from litatoli._errors import LitatoliError, VerificationError
 from litatoli._files import StrPath
 from litatoli._keys import Keys, checked_hex
-from litatoli._lines import numbered_lines
+from litatoli._lines import split_lines
 from litatoli._scan import Progress, Scan
 
 _SPOOL_BYTES = 8 * 1024 * 1024
@@ -120,8 +121,8 @@ def _select(scan: Scan, matches: Callable[[Entry], bool], expected_pubkey: str |
     # To keep memory flat, blocks with a match are read twice. Their digests tie the second reading to the first.
     found = [
         (block.offset, block.length, block.numbers[0], blake3(block.data).digest())
-        for block in scan.verified_blocks(fast=True)
-        if any(map(matches, block.entries))
+        for block, entries, _, _ in scan.verified_blocks("entries")
+        if any(map(matches, entries))
     ]
     if expected_pubkey is not None:
         scan.last_entry(expected_pubkey)
@@ -129,8 +130,12 @@ def _select(scan: Scan, matches: Callable[[Entry], bool], expected_pubkey: str |
         data = scan.reread(offset, length)
         if blake3(data).digest() != digest:
             raise LitatoliError(f"{scan.path} was rewritten while it was being read")
-        for number, line in numbered_lines(data.lstrip(), first_number):
+        lines, numbers, _ = split_lines(data.lstrip(), first_number)
+        for line, number in zip(lines, numbers, strict=True):
             entry = _entry.parse(line)
             if matches(entry):
-                scan.check_signatures(entry, number)
+                try:
+                    check_signatures(entry, scan.keys)
+                except VerificationError as error:
+                    raise error.at(number) from None
                 yield entry

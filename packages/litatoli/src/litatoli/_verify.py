@@ -2,13 +2,14 @@
 
 from typing import Literal, NamedTuple
 
+from litatoli._block import Block
 from litatoli._checkpoint import ChainTree, open_witnessed_head
-from litatoli._entry import Entry
+from litatoli._entry import HEAD_DIGITS, Entry
 from litatoli._errors import LitatoliError, VerificationError
 from litatoli._files import StrPath
 from litatoli._keys import Keys, checked_hex
 from litatoli._receipt import Receipt, read_self_signed
-from litatoli._scan import Block, Progress, Scan
+from litatoli._scan import Progress, Scan
 
 
 class Report(NamedTuple):
@@ -68,12 +69,12 @@ def verify_chain(
     tree = ChainTree(limit=checkpoint.size if checkpoint else 0)
     head_seq = None
     with Scan(path, keys=keys, progress=progress) as scan:
-        for block in scan.verified_blocks(fast=fast):
-            tree.add_entries(block.entries)
-            if claim:
-                _check_receipt(claim, block)
+        for block, *_ in scan.verified_blocks("links" if fast else "signatures"):
+            tree.add_block(block)
+            if claim and (found := block.find(claim.seq)):
+                _check_receipt(claim, *found)
             if expected_head:
-                head_seq = next((entry.seq for entry in block.entries if entry.head == expected_head), head_seq)
+                head_seq = _seq_with_head(block, expected_head) or head_seq
 
     last = scan.last_entry(expected_pubkey)
     # A shortened chain has passed every check so far.
@@ -105,17 +106,19 @@ def verify_chain(
     )
 
 
-def _check_receipt(receipt: Receipt, block: Block) -> None:
+def _check_receipt(receipt: Receipt, entry: Entry, line: int) -> None:
     """The receipt's key is trusted only as the key of its entry, which leads to the chain's last key."""
-    index = receipt.seq - block.entries[0].seq if block.entries else -1
-    if not 0 <= index < len(block.entries) or receipt.names(block.entries[index]):
-        return
-    line = block.numbers[index]
-    if receipt.pubkey != block.entries[index].pubkey:
-        message = f"unknown key: {receipt.pubkey} signed the receipt, but not entry {receipt.seq}"
+    if receipt.pubkey != entry.pubkey:
+        message = f"unknown key: {receipt.pubkey} signed the receipt, but not entry {entry.seq}"
         raise VerificationError(message, cause="unknown_key", line=line)
-    message = f"entry {receipt.seq} is not the one in the receipt: the chain was rewritten, or is another chain"
-    raise VerificationError(message, cause="forked", line=line)
+    if not receipt.names(entry):
+        message = f"entry {entry.seq} is not the one in the receipt: the chain was rewritten, or is another chain"
+        raise VerificationError(message, cause="forked", line=line)
+
+
+def _seq_with_head(block: Block, head: str) -> int | None:
+    wanted = head.encode()
+    return next((seq for seq, line in enumerate(block.lines, block.first_seq) if line[HEAD_DIGITS] == wanted), None)
 
 
 def _head_mismatch(last: Entry, head_seq: int | None) -> VerificationError:

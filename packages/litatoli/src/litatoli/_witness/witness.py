@@ -40,7 +40,11 @@ class Witness:
         """The WitnessedHead of a chain that verifies in full and extends the last head of its origin."""
         seen = self._read(self._file_name(_checkpoint.read_origin(path)))
         tree = _checkpoint.read_tree(
-            path, expected_pubkey=expected_pubkey, watch_seq=seen.size if seen else 0, fast=False, progress=progress
+            path,
+            expected_pubkey=expected_pubkey,
+            watch_seq=seen.size if seen else 0,
+            depth="signatures",
+            progress=progress,
         )
         checkpoint = tree.checkpoint()
 
