@@ -1,0 +1,158 @@
+"""One pass over a run's entries, which hands each to the checks that it concerns and keeps none of them."""
+
+from collections import defaultdict
+
+import msgspec
+
+import litatoli
+import pimatika
+from nazelo_trust import _events as events
+from nazelo_trust._audit.decisions import Decisions
+from nazelo_trust._audit.grant import grant_detail, grant_problems
+from nazelo_trust._audit.lifecycle import Lifecycle
+from nazelo_trust._audit.processes import Processes
+from nazelo_trust._audit.result import Check, Findings, counted
+from nazelo_trust._audit.traffic import Requests, Secrets, Traffic
+
+POLICY_CHECKS = ("decisions", "grant", "traffic", "requests", "secrets", "processes")
+"""The checks that mean nothing without the run's own BIM."""
+
+_CHECK_OF = {
+    events.DECISION: "decisions",
+    events.GRANT: "grant",
+    "sandbox.egress.allowed": "traffic",
+    "sandbox.egress.requests": "requests",
+    "sandbox.secret.used": "secrets",
+    "sandbox.process.exec": "processes",
+    "sandbox.process.denied": "processes",
+}
+
+
+class Auditor:
+    """Takes entries whose signatures have been verified. `bim` is the verified BIM, or the check that gave none."""
+
+    def __init__(self, run_id: str, bim: pimatika.Bim | Check) -> None:
+        self.lifecycle = Lifecycle(run_id)
+        self.unobserved: dict[str, None] = {}
+        self.notes: list[str] = []
+        self._findings = {name: Findings(name) for name in ("bim", *POLICY_CHECKS)}
+        self._policy = bim if isinstance(bim, Check) else _Policy(bim, self._findings)
+
+    def add(self, entry: litatoli.Entry) -> msgspec.Struct | None:
+        """Check `entry`, and return its payload if that is well formed."""
+        try:
+            event = events.read_event(entry)
+        except msgspec.ValidationError as error:
+            event = None
+            findings = self._findings.get(_CHECK_OF.get(entry.event_type, ""), self.lifecycle.findings)
+            findings.add(f"malformed {entry.event_type}: {error}", entry.seq)
+        self.lifecycle.add(entry, event)
+        self._note(event)
+        if isinstance(self._policy, _Policy):
+            self._policy.add(entry, event)
+        return event
+
+    def policy_checks(self) -> list[Check]:
+        """The check of the BIM, and those that depend on it."""
+        if isinstance(self._policy, Check):
+            bim = self._policy
+        elif (bim := self._policy.check_bim()).status == "passed":
+            return [bim, *self._policy.checks()]
+        else:
+            return [bim, *(Check(name, "skipped", "needs the run's own BIM") for name in POLICY_CHECKS)]
+        return [bim, *(self._findings[name].check("needs the verified BIM", "skipped") for name in POLICY_CHECKS)]
+
+    def _note(self, event: msgspec.Struct | None) -> None:
+        match event:
+            case events.Grant():
+                self.unobserved |= dict.fromkeys(_unenforced(event))
+                if event.learning:
+                    self.notes.append("This was a learning run: public egress was open.")
+                elif event.default_policy == "ALLOW":
+                    self.notes.append("The default policy was ALLOW: any public host that no contract names was open.")
+            case events.Blocked() | events.Allowed():
+                self.unobserved |= dict.fromkeys(event.unobserved)
+            case events.Destroy(failure=str(failure)):
+                self.notes.append(f"The supervisor failed, and stopped the workload: {failure}")
+            case events.Seal() if event.unsealed_denials:
+                self.notes.append(f"{counted(event.unsealed_denials, 'more denial')} of a flood were only counted.")
+
+
+class _Policy:
+    """The checks of a run against a verified BIM."""
+
+    def __init__(self, bim: pimatika.Bim, findings: dict[str, Findings]) -> None:
+        self._bim = bim
+        self._findings = findings
+        self._named = False
+        self._grant: events.Grant | None = None
+        self._decisions = Decisions(bim, findings["decisions"])
+        self._traffic = Traffic(bim, self._decisions, findings["traffic"])
+        self._requests = Requests(self._decisions, findings["requests"])
+        self._secrets = Secrets(bim, self._decisions, findings["secrets"])
+        self._processes = Processes(bim, findings["processes"])
+
+    def add(self, entry: litatoli.Entry, event: msgspec.Struct | None) -> None:
+        seq = entry.seq
+        if isinstance(event, events.Decision | events.Grant | events.Seal):
+            self._hold_to_bim(seq, event)
+        match event:
+            case events.Decision():
+                self._decisions.add(seq, event, entry.payload)
+            case events.Create():
+                self._processes.add_jail(seq, event.jail)
+            case events.Grant():
+                self._grant = event
+                for problem in grant_problems(event, self._bim, self._decisions):
+                    self._findings["grant"].add(problem, seq)
+            case events.Requests():
+                for row in event.requests:
+                    self._requests.add(seq, row)
+            case events.SecretUses():
+                for use in event.uses:
+                    self._secrets.add(seq, use)
+            case events.Executions():
+                for execution in event.execs:
+                    self._processes.add_started(seq, execution)
+            case events.RefusedExecutions():
+                for execution in event.execs:
+                    self._processes.add_refused(execution)
+            case events.Allowed() if self._grant:
+                self._traffic.add(seq, event, self._grant)
+                self._requests.compare(seq, event)
+
+    def check_bim(self) -> Check:
+        if not self._named:
+            return self._findings["bim"].check("no entry of the run names a BIM", "skipped")
+        return self._findings["bim"].check(f"the run's own, {self._bim.id}, signed by {self._bim.signer}")
+
+    def checks(self) -> list[Check]:
+        grant, mode = self._findings["grant"], self._grant.mode if self._grant else None
+        return [
+            self._decisions.check(),
+            grant.check(grant_detail(self._grant)) if self._grant else grant.check("the run sealed none", "skipped"),
+            self._traffic.check(),
+            self._requests.check()
+            if mode != "direct"
+            else self._findings["requests"].check("direct mode does not see requests", "skipped"),
+            self._secrets.check(),
+            self._processes.check(),
+        ]
+
+    def _hold_to_bim(self, seq: int, event: events.Decision | events.Grant | events.Seal) -> None:
+        findings = self._findings["bim"]
+        self._named = True
+        if event.bim != self._bim.id:
+            if not findings:  # Every later entry would say the same.
+                findings.add(f"the run names the BIM {event.bim}, but this one is {self._bim.id}", seq)
+        elif isinstance(event, events.Grant) and self._bim.expired(event.time.timestamp()):
+            findings.add("the BIM had expired when the run began", seq)
+
+
+def _unenforced(grant: events.Grant) -> list[str]:
+    """The limits that this mode could not hold, with the contracts that share them."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for contract in grant.contracts:
+        if contract.unenforced:
+            names[", ".join(contract.unenforced)].append(contract.name)
+    return [f"Not enforced for {', '.join(contracts)}: {limits}." for limits, contracts in names.items()]

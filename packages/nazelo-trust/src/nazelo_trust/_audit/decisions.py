@@ -1,0 +1,97 @@
+"""Does each sealed decision follow from the BIM? Its ALLOWs are then what all enforcement is held to."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Any, NamedTuple
+
+import pimatika
+from nazelo_trust import _events as events
+from nazelo_trust._audit.result import Check, Findings, counted
+
+
+class Allow(NamedTuple):
+    """What a sealed ALLOW decided about, and when."""
+
+    request: pimatika.Request
+    context: pimatika.Context
+    contract: str | None
+    time: float
+
+
+class Decisions:
+    """Decides each record again, and remembers one ALLOW of each kind."""
+
+    def __init__(self, bim: pimatika.Bim, findings: Findings) -> None:
+        self._bim = bim
+        self._findings = findings
+        self._context: pimatika.Context | None = None
+        self._by_destination: dict[tuple[object, ...], Allow] = {}
+        self._by_request: dict[tuple[object, ...], Allow] = {}
+        self._verdicts = {"ALLOW": 0, "DENY": 0}
+
+    def add(self, seq: int, sealed: events.Decision, record: Mapping[str, Any]) -> None:
+        try:
+            again = pimatika.replay(self._bim, record)
+            request, context, time = pimatika.read_record(record)
+        except pimatika.PimatikaError as error:
+            self._findings.add(str(error), seq)
+            return
+        self._verdicts[sealed.verdict] += 1
+        claimed = _ruling(sealed.verdict == "ALLOW", sealed.reason, sealed.contract)
+        found = _ruling(again.allowed, again.reason, again.contract.name if again.contract else None)
+        if claimed != found:
+            self._findings.add(f"{sealed.target} is sealed as {claimed}, but the BIM gives {found}", seq)
+        if not self.declares(context):
+            self._findings.add("its service, purpose, data class or egress is not the run's", seq)
+        if sealed.verdict == "ALLOW":
+            scheme, host, port, _ = request.target
+            allow = Allow(request, context, sealed.contract, time)
+            self._by_destination.setdefault((host, port, _transport(scheme), sealed.contract), allow)
+            self._by_request.setdefault((scheme, host, port, request.method, sealed.contract), allow)
+
+    def check(self) -> Check:
+        allowed, denied = self._verdicts.values()
+        return self._findings.check(
+            f"{counted(allowed + denied, 'decision')} made again from the BIM with the same result: "
+            f"{allowed:,} ALLOW, {denied:,} DENY"
+        )
+
+    def declares(self, context: pimatika.Context) -> bool:
+        """Whether this is the run's context. A run has only one: the first that it sealed."""
+        self._context = self._context or context
+        return context == self._context
+
+    def for_destination(self, host: str, port: int | None, protocol: str | None, contract: str | None) -> Allow | None:
+        return self._by_destination.get((host, port, protocol, contract))
+
+    def for_request(self, target: pimatika.Target, method: str | None, contract: str | None) -> Allow | None:
+        return self._by_request.get((*target[:3], method, contract))
+
+    def refusal(self, allow: Allow, **changes: Any) -> str | None:
+        """Why `allow` would not have been given for a request that differs in these fields."""
+        request = allow.request._replace(**changes)
+        try:
+            decision = pimatika.decide(self._bim, request, allow.context, now=allow.time, only=allow.contract)
+        except pimatika.PimatikaError as error:
+            return str(error)
+        return None if decision.allowed else decision.reason
+
+    def refusal_at(self, allow: Allow, address: str) -> str | None:
+        """Why `allow` does not reach `address`. A name may have led anywhere public; an address only to itself."""
+        try:
+            reached = ip_address(address)
+        except ValueError:
+            return "it is not an address"
+        with suppress(ValueError):
+            if ip_address(allow.request.target.host) != reached:
+                return "it is not the address that was decided on"
+        return self.refusal(allow, address=address, own_address=False)
+
+
+def _transport(scheme: str) -> str:
+    return "tcp" if scheme in ("http", "https") else scheme
+
+
+def _ruling(allowed: bool, reason: str, contract: str | None) -> str:
+    return f"{'ALLOW' if allowed else 'DENY'} {reason}" + ("" if contract is None else f" ({contract})")

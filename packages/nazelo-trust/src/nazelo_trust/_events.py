@@ -1,0 +1,232 @@
+"""A run's payloads as typed values. A signature says who wrote a payload, not that it has the right form.
+
+Only what the audit or the report reads is listed, and other fields are passed over.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+import litatoli
+
+Amount = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Mode = Literal["proxy", "direct", "none"]
+
+
+class Context(Struct, frozen=True):
+    service: str | None
+    purpose: str | None
+    data_class: str | None
+    egress: tuple[str, ...]
+
+
+class Decision(Struct):
+    verdict: Literal["ALLOW", "DENY"]
+    reason: str
+    target: str
+    method: str | None
+    contract: str | None
+    bim: str
+
+
+class Rule(Struct):
+    """One of `allowed_executables`, and the real paths that it opened on the machine that ran."""
+
+    rule: str
+    resolved: list[str]
+
+
+class Limit(Struct):
+    value: Amount
+    held_by: str
+
+
+class Jail(Struct):
+    allowed_executables: list[Rule] | None = None
+    limits: dict[str, Limit] = {}
+
+
+class Create(Struct):
+    mode: Mode
+    jail: Jail
+
+
+class Permit(Struct):
+    host: str
+    address: str
+    port: int
+    protocol: Literal["tcp", "udp"]
+    contract: str | None
+    max_payload_bytes: Amount | None
+    max_total_bytes: Amount | None
+
+
+class GrantedContract(Struct):
+    name: str
+    target: str
+    unenforced: list[str]
+
+
+class Grant(Struct):
+    mode: Mode
+    filter: str | None
+    permits: list[Permit]
+    secrets: list[str]
+    bim: str
+    time: Annotated[datetime, Meta(tz=True)]
+    context: Context
+    default_policy: Literal["ALLOW", "DENY"]
+    learning: bool
+    contracts: list[GrantedContract]
+
+
+class Exec(Struct):
+    argv: list[str]
+    cwd: str
+
+
+class Request(Struct):
+    method: str | None
+    target: str
+    status: int | None
+    sent_bytes: Amount
+    received_bytes: Amount
+    body_bytes: Amount
+    contract: str | None
+    reason: str | None = None
+    """Only where it was refused, or cut off."""
+    truncated: bool = False
+    count: Amount = 1
+
+
+class Requests(Struct):
+    requests: list[Request]
+
+
+class SecretUse(Struct):
+    name: str
+    contract: str
+    target: str
+    count: Amount
+
+
+class SecretUses(Struct):
+    uses: list[SecretUse]
+
+
+class Execution(Struct):
+    path: str | None
+    argv: list[str]
+    resolved: str | None = None
+    """None where nothing could be executed, as in a search along PATH."""
+    reason: str | None = None
+    count: Amount = 1
+
+
+class Executions(Struct):
+    execs: list[Execution]
+
+
+class RefusedExecutions(Struct):
+    execs: list[Execution]
+
+
+class Count(Struct):
+    address: str | None
+    port: int | None
+    protocol: str | None
+    packets: Amount | None
+    bytes: Amount | None
+    observer: Literal["kernel", "gateway"]
+    host: str | None = None
+    contract: str | None = None
+    payload_bytes: Amount | None = None
+    received_bytes: Amount | None = None
+    attempts: Amount | None = None
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        name = self.host or self.address
+        if name is None:
+            return "other destinations"
+        name = f"[{name}]" if ":" in name else name
+        return name + (f":{self.port}" if self.port else "") + (f"/{self.protocol}" if self.protocol else "")
+
+
+class Blocked(Struct):
+    destinations: list[Count]
+    unobserved: list[str]
+
+
+class Allowed(Struct):
+    destinations: list[Count]
+    unobserved: list[str]
+
+
+class Revoke(Struct):
+    mode: Mode
+
+
+class Destroy(Struct):
+    exit_code: int
+    cause: str
+    limits_hit: list[str]
+    duration_ms: Amount
+    failure: str | None
+
+
+class Stream(Struct):
+    bytes: Amount
+    blake3: str
+    excerpt: str | None
+
+
+class Output(Struct):
+    stdout: Stream
+    stderr: Stream
+
+
+class Seal(Struct):
+    v: Literal[1]
+    exit_code: int
+    bim: str
+    entries: Amount
+    digest: str
+    unsealed_denials: Amount
+
+
+DECISION = "PIMATIKA_EGRESS_DECISION"
+GRANT = "sandbox.network.grant"
+SEAL = "nazelo.run.sealed"
+
+LIFECYCLE: dict[str, type[Struct]] = {
+    "sandbox.create": Create,
+    GRANT: Grant,
+    "sandbox.exec": Exec,
+    "sandbox.network.blocked": Blocked,
+    "sandbox.egress.allowed": Allowed,
+    "sandbox.network.revoke": Revoke,
+    "sandbox.destroy": Destroy,
+    "nazelo.workload.output": Output,
+    SEAL: Seal,
+}
+"""What every sealed run has once, in this order."""
+
+LIVE: dict[str, type[Struct]] = {
+    DECISION: Decision,
+    "sandbox.egress.requests": Requests,
+    "sandbox.secret.used": SecretUses,
+    "sandbox.process.exec": Executions,
+    "sandbox.process.denied": RefusedExecutions,
+}
+"""What can happen, any number of times, while the workload runs."""
+
+_SHAPES = LIFECYCLE | LIVE
+
+
+def read_event(entry: litatoli.Entry) -> Struct | None:
+    """The entry's payload, or None if it is no event of a run. Raises msgspec.ValidationError."""
+    shape = _SHAPES.get(entry.event_type)
+    return None if shape is None else msgspec.convert(entry.payload, shape)

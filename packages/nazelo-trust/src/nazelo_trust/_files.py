@@ -1,0 +1,43 @@
+"""The files that the reading side takes in and puts out."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from nazelo_trust._errors import TrustError
+
+StrPath = str | os.PathLike[str]
+
+_MAX_DOCUMENT_BYTES = 8 * 1024 * 1024
+
+
+def read_document(path: StrPath) -> bytes:
+    """A BIM or a receipt."""
+    with open(path, "rb") as file:
+        document = file.read(_MAX_DOCUMENT_BYTES + 1)
+    if len(document) > _MAX_DOCUMENT_BYTES:
+        raise TrustError(f"{path} is too large for a BIM or a receipt", hint="check that it is the right file")
+    return document
+
+
+@contextmanager
+def replacing(path: StrPath, *, inputs: list[StrPath | None]) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is whole. It is never one of `inputs`."""
+    path = Path(path)
+    if path.exists() and not path.is_file():
+        raise TrustError(f"{path} is not a regular file", hint="name a file for the output")
+    if path.exists() and any(each and os.path.exists(each) and path.samefile(each) for each in inputs):
+        raise TrustError(f"writing {path} would destroy evidence", hint="choose another name for the output")
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        file = draft.open("xb")
+    except OSError as error:
+        raise TrustError(f"cannot write {path}: {error.strerror}", hint="check its folder") from error
+    try:
+        with file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
