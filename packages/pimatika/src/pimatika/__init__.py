@@ -9,7 +9,7 @@ from pimatika._decide import Context, Decision, Request, decide
 from pimatika._errors import BimError, ExpiredError, PimatikaError, SignatureError
 from pimatika._grant import Route, open_contracts, routes
 from pimatika._reader import read_unverified
-from pimatika._record import record, replay
+from pimatika._record import read_record, record, replay
 from pimatika._rules import Contract
 from pimatika._signature import open_bim, sign_bim
 from pimatika._target import Target, parse_target
@@ -62,6 +62,7 @@ __all__ = [
     "open_bim",
     "open_contracts",
     "parse_target",
+    "read_record",
     "read_unverified",
     "record",
     "replay",

@@ -15,6 +15,8 @@ class Bim:
     """`blake3:<hex>` of the canonical form."""
     signer: str | None = None
     """The public key that it was verified with; None if it was not."""
+    has_signature: bool
+    """Whether its text has a `signature` block, which by itself proves nothing."""
     name: str | None
     not_after: float | None
     """Whole seconds since the epoch. From then on, everything is denied."""

@@ -54,8 +54,13 @@ NOTHING_DECLARED = Context()
 _NO_CONTRACT = Decision(False, "TARGET_NOT_IN_USAGE_CONTRACTS")
 
 
-def decide(bim: Bim, request: Request, context: Context = NOTHING_DECLARED, *, now: float) -> Decision:
-    """Allow the request if any contract does. Each step is a row of "The order of checks" in docs/bim.md."""
+def decide(
+    bim: Bim, request: Request, context: Context = NOTHING_DECLARED, *, now: float, only: str | None = None
+) -> Decision:
+    """Allow the request if any contract does. The steps are "The order of checks" in docs/bim.md.
+
+    `only` names the one contract to ask, for the audit of a request that was charged to it.
+    """
     index = bim._index
     target, method, claimed_host, address, own_address, payload_bytes, sending_bytes, spent = request
     scheme, host, port, path = target
@@ -64,7 +69,10 @@ def decide(bim: Bim, request: Request, context: Context = NOTHING_DECLARED, *, n
         return Decision(False, "BIM_EXPIRED")
     if ":" in host:
         host = canonical_address(host)
-    if not (named := index.naming(host)):
+    named = index.naming(host)
+    if only is not None:
+        named &= index.named.get(only, 0)
+    elif not named:
         return _by_default(bim, host, request, context)
     if not (live := named & index.ports.get((scheme, port), 0)):
         return _uncovered(bim, named, target, context)
@@ -86,7 +94,7 @@ def decide(bim: Bim, request: Request, context: Context = NOTHING_DECLARED, *, n
         if not (passed := live & (index.methods.get(method, 0) | index.uninspected)):
             return Decision(False, "METHOD_NOT_ALLOWED", index.first(live))
         live = passed
-    if method != "CONNECT" and (method is not None or path != "/"):
+    if method != "CONNECT" and (method is not None or path not in ("", "/")):
         if not (passed := live & index.covering_path(path)):
             return Decision(False, "PATH_NOT_ALLOWED", index.first(live))
         live = passed

@@ -8,6 +8,7 @@ from typing import Any
 from pimatika._yaml import Node, is_text, parse
 
 _LINE_END = re.compile(r"\r\n|\r|\n|\Z")
+_COMMENTS = re.compile(r"(?:\s*+#[^\r\n]*+)++")
 _NEEDS_NO_QUOTES = re.compile(r"(?:[A-Za-z_/]|[~.]/)(?:[A-Za-z0-9_./@%+~:-]*[A-Za-z0-9_./])?").fullmatch
 _YAML_1_1_WORDS = ("y", "n", "yes", "no", "on", "off")
 _LONGEST_INLINE_LIST = 60
@@ -17,9 +18,9 @@ class Editor:
     """Collects changes to the nodes of one parse. Inside brackets it writes JSON, so that JSON stays JSON."""
 
     def __init__(self, text: str, root: Node) -> None:
-        self._text = text
-        self.root = root
         self._newline = _line_end(text, 0)[0] or "\n"
+        self._text = text if text.endswith(("\n", "\r")) else text + self._newline
+        self.root = root
         self._changes: list[tuple[int, int, str]] = []
 
     def put(self, mapping: Node, values: Mapping[str, object]) -> None:
@@ -34,19 +35,18 @@ class Editor:
         if new and mapping.flow:
             self._add_in_brackets(mapping, json.dumps(new)[1:-1])
         elif new:
-            self._add_lines(mapping, self._key_column(mapping), list(block(new)))
+            self._add_lines(mapping, mapping.column, list(block(new)))
 
     def extend(self, mapping: Node, name: str, items: Sequence[object]) -> None:
         """Add to the list under a key, which need not exist yet."""
         listing = mapping.value.get(name)
         if listing is None or not listing.value or self._text[listing.start] == "*":
-            self.put(mapping, {name: [*(listing and listing.plain() or ()), *items]})
+            self.put(mapping, {name: [*(listing.plain() if listing and listing.value else ()), *items]})
         elif listing.flow:
             spell = json.dumps if self.root.flow else inline
             self._add_in_brackets(listing, ", ".join(map(spell, items)))
         else:
-            dash = self._text.rindex("-", 0, listing.value[0].start)
-            self._add_lines(listing, self._column(dash), list(_block_items(items)))
+            self._add_lines(listing, listing.column, list(_block_items(items)))
 
     def remove(self, name: str) -> None:
         """Take a key out of the top-level mapping."""
@@ -62,11 +62,12 @@ class Editor:
 
     def comment(self, lines: Sequence[str]) -> None:
         """Add comment lines at the very end."""
-        gap = [""] if self._text.endswith(("\n", "\r")) else ["", ""]
-        self._changes.append((len(self._text), len(self._text), "\n".join([*gap, *(f"# {x}" for x in lines), ""])))
+        end = len(self._text)
+        self._changes.append((end, end, "\n" + "".join(f"# {line}\n" for line in lines)))
 
     def result(self) -> str:
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for start, end, text in sorted(self._changes, key=lambda change: change[:2]):
             pieces += self._text[done:start], text.replace("\n", self._newline)
             done = end
@@ -93,6 +94,8 @@ class Editor:
 
     def _add_lines(self, after: Node, column: int, lines: Sequence[str]) -> None:
         place = _line_end(self._text, self._end(after)).start()
+        if after is self.root and (comments := _COMMENTS.match(self._text, place)):
+            place = comments.end()
         self._changes.append((place, place, "".join(f"\n{' ' * column}{line}" for line in lines)))
 
     def _end(self, node: Node) -> int:
@@ -101,13 +104,6 @@ class Editor:
         while self._text[end - 1] in " \r\n":
             end -= 1
         return end
-
-    def _key_column(self, mapping: Node) -> int:
-        keys = (node.key for node in mapping.value.values() if node.key.start >= mapping.start)
-        return min((key.column for key in keys), default=mapping.column)
-
-    def _column(self, index: int) -> int:
-        return index - 1 - max(self._text.rfind("\n", 0, index), self._text.rfind("\r", 0, index))
 
 
 def inline(value: object) -> str:

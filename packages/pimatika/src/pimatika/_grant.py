@@ -38,8 +38,8 @@ def open_contracts(bim: Bim, context: Context, *, now: float) -> list[Contract]:
         )
     index = bim._index
     wanted = 0 if context.egress else index.everything
-    for scheme, host, port, _ in map(parse_target, context.egress):
-        wanted |= index.naming(host) & index.ports.get((scheme, port), 0)
+    for url in context.egress:
+        wanted |= index.covering_origin(parse_target(url))
     return _open(bim, wanted, context, now)
 
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from pimatika._addresses import Address, Network
 from pimatika._paths import comparable
 from pimatika._rules import Contract, reach
-from pimatika._target import is_name
+from pimatika._target import Target, is_name
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -61,11 +61,18 @@ class Index:
         """Those that name `host`, by themselves or by a wildcard. No wildcard covers an address."""
         found = self._hosts.get(host, 0)
         if self._suffixes and is_name(host):
-            found |= self.covering_all_below(host.partition(".")[2])
+            found |= self._wildcards_over(host.partition(".")[2])
         return found
 
-    def covering_all_below(self, name: str) -> int:
-        """The wildcards that cover every sub-domain of `name`."""
+    def covering_host(self, pattern: str) -> int:
+        """As `naming`, for the host of a contract: if it is a wildcard, those that name all that it does."""
+        return self._wildcards_over(pattern[2:]) if pattern.startswith("*.") else self.naming(pattern)
+
+    def covering_origin(self, target: Target) -> int:
+        """Those that cover the scheme, host and port of a contract's target."""
+        return self.covering_host(target.host) & self.ports.get((target.scheme, target.port), 0)
+
+    def _wildcards_over(self, name: str) -> int:
         found = 0
         while name:
             found |= self._suffixes.get(name, 0)

@@ -18,7 +18,7 @@ _MAKE_ONE = "make one with `litatoli keygen` or `openssl genpkey -algorithm ed25
 def default_key_file() -> Path:
     """The file that Litatoli signs with too. Under sudo, `~` is the invoking user's home."""
     path = os.environ.get("LITATOLI_ED25519_KEY_FILE") or "~/.config/litatoli/ed25519.key"
-    if path.startswith("~/") and os.geteuid() == 0:
+    if path.startswith("~/") and os.geteuid() == 0 and os.environ.get("SUDO_UID") != "0":
         with suppress(KeyError, ValueError):
             return Path(pwd.getpwuid(int(os.environ["SUDO_UID"])).pw_dir, path[2:])
     return Path(os.path.expanduser(path))

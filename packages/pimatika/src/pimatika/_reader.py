@@ -29,7 +29,7 @@ REQUIRED_IN_CONTRACT = ("name", "target", "purpose", "data_class")
 CONTRACT_KEYS = (*REQUIRED_IN_CONTRACT, "allowed_methods", "max_payload_kb", "max_total_kb", "allowed_networks")
 METHOD = "[A-Za-z][A-Za-z0-9_-]*"
 
-_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
+VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 _ALWAYS_PASSED = "PATH|HOME|TERM|LANG|LC_.*|TZ"
 _TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)"
 
@@ -77,6 +77,7 @@ def read(raw: bytes) -> Document:
     ordered = tuple(contracts[name] for name in sorted(contracts))
     bim = Bim(
         id=f"blake3:{blake3(canonical).hexdigest()}",
+        has_signature="signature" in top,
         name=name,
         not_after=not_after,
         default_policy=default_policy,
@@ -198,7 +199,7 @@ def _secret(node: Node, contracts: dict[str, Contract], environment: Collection[
 
     found = shape.fields(node, Secret._fields, Secret._fields)
     name = _variable(found["name"])
-    source = shape.matching(found["source"], f"env:{_VARIABLE}|file:[^ ].*", "env:NAME or file:PATH", MAX_SCALAR)
+    source = shape.matching(found["source"], f"env:{VARIABLE}|file:[^ ].*", "env:NAME or file:PATH", MAX_SCALAR)
     for key, variable in ("name", name), ("source", source.removeprefix("env:")):
         if variable in environment or re.fullmatch(_ALWAYS_PASSED, variable):
             hint = "keep a secret's variables out of 'environment'"
@@ -207,7 +208,7 @@ def _secret(node: Node, contracts: dict[str, Contract], environment: Collection[
 
 
 def _variable(node: Node) -> str:
-    return shape.matching(node, _VARIABLE, "the name of one environment variable")
+    return shape.matching(node, VARIABLE, "the name of one environment variable")
 
 
 def _process(node: Node) -> Process:

@@ -66,14 +66,18 @@ def replay(bim: Bim, record: Mapping[str, Any]) -> Decision:
     Raises:
         PimatikaError: the record is malformed, or was decided from another BIM.
     """
-    request, context, now = inputs(record)
+    request, context, now = read_record(record)
     if record["bim"] != bim.id:
         raise PimatikaError("the decision was made from another BIM", hint="pass the BIM that the run used")
     return decide(bim, request, context, now=now)
 
 
-def inputs(record: Mapping[str, Any]) -> tuple[Request, Context, float]:
-    """What `decide` was given."""
+def read_record(record: Mapping[str, Any]) -> tuple[Request, Context, float]:
+    """The request, context and time (in whole seconds) that `decide` was given.
+
+    Raises:
+        PimatikaError: the record is malformed.
+    """
     if not isinstance(record, Mapping) or record.get("v") != VERSION:
         raise PimatikaError("the decision record has an unknown format", hint="a later pimatika may read it")
     for name, types in _FIELDS.items():

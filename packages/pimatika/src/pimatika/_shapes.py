@@ -68,11 +68,16 @@ def text(node: Node, limit: int = MAX_TEXT) -> str:
         raise refuse(node, "has no value", "give it one, or remove it")
     if not isinstance(value, str):
         raise refuse(node, "must be text", "give one value" if isinstance(value, list | dict) else "put it in quotes")
-    if not value.isprintable() or value != value.strip():
-        raise refuse(node, "holds a line break, an invisible character or an outer blank", f"it reads {quoted(value)}")
     if len(value) > limit:
         raise refuse(node, f"is longer than {limit} characters")
+    if not is_label(value, limit):
+        raise refuse(node, "holds a line break, an invisible character or an outer blank", f"it reads {quoted(value)}")
     return value
+
+
+def is_label(value: str, limit: int = MAX_TEXT) -> bool:
+    """Whether `text` would accept this."""
+    return 0 < len(value) <= limit and value.isprintable() and value == value.strip()
 
 
 def matching(node: Node, pattern: str, what: str, limit: int = MAX_TEXT) -> str:

@@ -35,7 +35,10 @@ class Target(NamedTuple):
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         port = "" if self.port in (None, DEFAULT_PORTS.get(self.scheme)) else f":{self.port}"
-        return f"{self.scheme}://{host}{port}{'' if self.path == '/' else self.path}"
+        origin = f"{self.scheme}://{host}{port}"
+        if self.path in ("", "/"):
+            return origin
+        return origin + self.path if self.path.startswith("/") else f"{origin} {self.path}"  # As in `OPTIONS *`.
 
 
 def is_name(host: str) -> bool:

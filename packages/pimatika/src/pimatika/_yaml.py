@@ -25,6 +25,7 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\
 _WORDS = dict.fromkeys(("", "~", "null", "Null", "NULL")) | {
     spelling: value for value in (True, False) for spelling in (str(value), str(value).lower(), str(value).upper())
 }
+_COLON = re.compile(r"\s*:")
 _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
     r"|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
@@ -38,6 +39,7 @@ class Node(NamedTuple):
     value: Any
     line: int
     column: int
+    """In a block, that of its keys or dashes."""
     start: int
     end: int
     flow: bool = False
@@ -82,6 +84,7 @@ def is_text(plain_scalar: str) -> bool:
 
 class _Builder:
     def __init__(self, text: str) -> None:
+        self._text = text
         self._yaml = YAML(typ="base", pure=True)
         self._events: Iterator[Any] = self._yaml.parse(text)
         self._anchors: dict[str, tuple[Node, int]] = {}
@@ -142,27 +145,28 @@ class _Builder:
         return _placed(node.value, event)._replace(shared=True)
 
     def _collection(self, start: Any, depth: int) -> Node:
-        children = []
+        children: list[Node] = []
         while not isinstance(event := self._next(), events.CollectionEndEvent):
-            children.append(self._node(event, depth))
-            if isinstance(event, events.ScalarEvent) and event.value == "<<" and event.style is None:
-                children[-1] = children[-1]._replace(value=_MERGE)
+            child = self._node(event, depth)
+            if child.start == child.end and children:
+                # The parser places an absent value at whatever follows it. It belongs just after its key's colon.
+                colon = _COLON.match(self._text, children[-1].end)
+                end = colon.end() if colon else children[-1].end
+                child = child._replace(start=end, end=end)
+            children.append(child)
         value = _mapping(children) if isinstance(start, events.MappingStartEvent) else children
-        # A block's own end lies after the comments that follow it.
-        end = event.end_mark.index if start.flow_style else children[-1].end
-        return _placed(value, start)._replace(end=end, flow=bool(start.flow_style))
+        if start.flow_style:
+            return _placed(value, start)._replace(end=event.end_mark.index, flow=True)
+        # A block's own marks take in its anchor and the comments after it. A list level with its key is marked
+        # after its first dash.
+        first = start.end_mark
+        column = first.column - (isinstance(value, list) and self._text[first.index - 1] == "-")
+        return _placed(value, start)._replace(column=column, end=children[-1].end)
 
     def _grow(self, event: Any, size: int) -> None:
         self._size += size
         if self._size > MAX_EXPANDED:
             raise BimError(f"the BIM expands to more than {MAX_EXPANDED >> 20} MiB", line=_line(event))
-
-
-class _MergeKey(str):
-    """An unquoted `<<`. Anywhere but in a key it is ordinary text."""
-
-
-_MERGE = _MergeKey("<<")
 
 
 def _mapping(children: list[Node]) -> dict[str, Node]:
@@ -175,7 +179,7 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
             raise BimError(f"duplicate key {quoted(key.value)}", line=key.line, hint=f"it is on line {first.line} too")
         own[key.value] = value._replace(key=key)
     merge = own.get("<<")
-    if merge is None or merge.key is None or merge.key.value is not _MERGE:
+    if merge is None or merge.key is None or merge.key.end - merge.key.start != len("<<"):  # Quoted, it is a plain key.
         return own
     del own["<<"]
     for source in merge.value if isinstance(merge.value, list) else [merge]:

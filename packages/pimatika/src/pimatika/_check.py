@@ -1,0 +1,106 @@
+"""Warnings about rules that are valid, but wider than they look or without effect."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from pimatika._addresses import LINK_LOCAL, LOOPBACK
+from pimatika._bim import Bim
+from pimatika._rules import PLACEHOLDER, Contract, Secret, lies_under
+from pimatika._time import format_time
+
+_METHODS = frozenset(("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"))
+# Well-known suffixes under which anyone can get a name. A warning's absence proves nothing.
+_OPEN_TO_ANYONE = re.compile(
+    r"[^.]+|(?:co|com|net|org)\.[a-z]{2}|(?:s3\.)?amazonaws\.com|cloudfront\.net|azurewebsites\.net|appspot\.com"
+    r"|(?:blob\.core\.)?windows\.net|(?:storage\.)?googleapis\.com|github\.io|gitlab\.io|herokuapp\.com"
+    r"|(?:netlify|ngrok-free|run|vercel|web)\.app|(?:pages|workers)\.dev|ngrok\.io|trycloudflare\.com"
+).fullmatch
+_INTERPRETER = re.compile(r"(?:(?:ba|da|z)?sh|python|node|perl|ruby|php|java)[0-9.]*").fullmatch
+_CREDENTIAL_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|(?:API|ACCESS|PRIVATE)_?KEY", re.IGNORECASE).search
+_CREDENTIAL_PATHS = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.kube", "~/.docker", "~/.netrc", "~/.config/gcloud")
+
+
+def check(bim: Bim, *, now: float) -> list[str]:
+    """What a reviewer should know before signing, one sentence each."""
+    return [
+        *_whole(bim, now),
+        *(f"contract {each.name}: {warning}" for each in bim.contracts for warning in _contract(bim, each)),
+        *(f"secret {each.name}: {warning}" for each in bim.secrets for warning in _secret(bim, each)),
+        *(f"process: {warning}" for warning in _executables(bim)),
+        *(f"filesystem: {warning}" for warning in _filesystem(bim)),
+        *(
+            f"environment: the workload reads the real value of {name}; under secrets it would hold a placeholder"
+            for name in filter(_CREDENTIAL_NAME, bim.environment)
+        ),
+    ]
+
+
+def _whole(bim: Bim, now: float) -> Iterator[str]:
+    if bim.not_after is not None and bim.expired(now):
+        yield f"not_after: the BIM expired at {format_time(bim.not_after)}, and denies everything"
+    if bim.default_policy == "ALLOW":
+        yield "default_policy: ALLOW opens every public host that no contract names, and a named one by its address"
+    if bim.service_graph is not None:
+        edges = {name for names in bim.service_graph.values() for name in names}
+        for name in sorted(bim._index.named.keys() - edges):
+            yield f"contract {name}: it is an edge of no service, so no run can use it"
+
+
+def _contract(bim: Bim, contract: Contract) -> Iterator[str]:
+    target = contract.target
+    if any(word.startswith(PLACEHOLDER) for word in (contract.purpose, *contract.data_classes)):
+        yield f"its purpose or data class is still a placeholder ({PLACEHOLDER})"
+    if contract.wildcard and _OPEN_TO_ANYONE(target.host[2:]):
+        yield f"the wildcard {target.host} covers names that anyone can register"
+    for network in contract.allowed_networks:
+        if any(network.overlaps(each) for each in (*LOOPBACK, *LINK_LOCAL)):
+            yield f"allowed_networks {network} holds loopback or link-local addresses, such as a cloud's metadata"
+        elif contract.wildcard:
+            yield f"whoever can add a name under {target.host} can reach any address in {network}"
+    for method in sorted(contract.methods - _METHODS):
+        yield f"{method} is not a common HTTP method"
+    if contract.methods == {"CONNECT"}:
+        yield "[CONNECT] alone is a tunnel, through which any method and path pass unseen"
+    elif "CONNECT" in contract.methods:
+        yield "CONNECT lets direct mode grant it, where methods and paths are not enforced"
+    if contract.inspected and (tunnels := bim._index.covering_origin(target) & bim._index.uninspected):
+        yield f"its methods and path limit nothing while {bim._index.first(tunnels).name} allows any traffic there"
+    if contract.max_payload_bytes is not None and contract.max_total_bytes is None:
+        yield "max_payload_kb limits each request or connection, not their number; max_total_kb limits the run"
+
+
+def _secret(bim: Bim, secret: Secret) -> Iterator[str]:
+    index = bim._index
+    carriers = index.set_of(secret.contracts)
+    for contract in index.each(carriers):
+        if contract.target.scheme == "http":
+            yield f"it travels unencrypted to {contract.target}"
+        if contract.wildcard:
+            yield f"it goes to every host under the wildcard {contract.target.host}"
+        earlier = index.covering_origin(contract.target) & (index.named[contract.name] - 1) & ~carriers
+        for rival in index.each(earlier & index.covering_path(contract.target.path)):
+            if not rival.inspected or rival.methods & contract.methods:
+                yield f"{rival.name} comes before {contract.name} by name, and requests charged to it get no secret"
+                break
+
+
+def _executables(bim: Bim) -> Iterator[str]:
+    for rule in (bim.process and bim.process.allowed_executables) or ():
+        if _INTERPRETER(PurePosixPath(rule).name) and not rule.endswith("/"):
+            yield f"{rule} is an interpreter, and runs any code that it is given"
+        elif rule.endswith("/") and (lies_under("/usr/bin", rule) or lies_under("/bin", rule)):
+            yield f"{rule} covers all of the system's programs"
+        elif any(lies_under(rule, folder) for folder in (".", "/tmp", *bim.filesystem.read_write)):
+            yield f"the workload can write to {rule}, and so run any program from there"
+
+
+def _filesystem(bim: Bim) -> Iterator[str]:
+    rules = bim.filesystem
+    exposed = [path for path in _CREDENTIAL_PATHS if not any(lies_under(path, rule) for rule in rules.hidden)]
+    for rule in (*rules.read_only, *rules.read_write):
+        if lies_under("/home", rule) or any(lies_under(path, rule) or lies_under(rule, path) for path in exposed):
+            yield f"{rule} is where credentials are usually kept"
+    for rule in rules.read_write:
+        if ".git" in PurePosixPath(rule).parts:
+            yield f"what the workload writes to {rule} can run outside the sandbox, at your next git command"

@@ -1,0 +1,210 @@
+"""The `pimatika-cli` command. Exit 0 is yes, 1 is no, and 2 is "could not tell"."""
+
+import io
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pimatika
+from pimatika._addresses import parse_address
+from pimatika._errors import BimError, ExpiredError, PimatikaError, SignatureError
+from pimatika._files import read_file, signed_name, write_file
+from pimatika._keys import default_key_file, load_key, public_hex
+from pimatika._rules import KB
+from pimatika._shapes import MAX_NUMBER
+from pimatika._time import format_time
+
+NO, COULD_NOT_TELL = 1, 2
+
+app = typer.Typer(
+    help="Write, sign and question a BIM: the policy that says what a workload may reach, run and read.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+BimFile = Annotated[Path, typer.Argument(metavar="BIM", help="A YAML or JSON file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Signer = Annotated[
+    str | None,
+    typer.Option("--expected-pubkey", "--bim-pubkey", metavar="KEY", help="The signer. Default: your own key."),
+]
+
+
+@app.command("sign-bim")
+def sign_bim(
+    file: BimFile,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: bim.yaml gives bim.signed.yaml.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sign a BIM with the key in LITATOLI_ED25519_KEY_FILE, keeping its comments and order."""
+    key_file = default_key_file()
+    with _about(file):
+        signed = pimatika.sign_bim(read_file(file), key_file)
+    bim, signer = pimatika.read_unverified(signed), public_hex(load_key(key_file))
+    output = output or signed_name(file)
+    if output.exists() and output.samefile(key_file):
+        raise PimatikaError(f"{output} is the signing key", hint="name another file with --output")
+    write_file(output, signed)
+    _tell(f"warning: {warning}" for warning in pimatika.check(bim, now=time.time()))
+    lines = [f"signed {output}", f"bim: {bim.id}", f"pubkey: {signer}"]
+    _report(as_json, {"output": str(output), "bim": bim.id, "pubkey": signer}, lines)
+
+
+@app.command("verify-bim")
+def verify_bim(file: BimFile, signer: Signer = None, as_json: AsJson = False) -> None:
+    """Check that the expected key signed a BIM, and that it is unaltered and has not expired."""
+    with _about(file, no=(BimError, SignatureError, ExpiredError), as_json=as_json):
+        bim = _open(file, signer, now=time.time())
+    not_after = None if bim.not_after is None else format_time(bim.not_after)
+    lines = [f"verified {file}", f"bim: {bim.id}", f"pubkey: {bim.signer}", f"not_after: {not_after or 'none'}"]
+    _report(as_json, {"ok": True, "bim": bim.id, "pubkey": bim.signer, "not_after": not_after}, lines)
+
+
+@app.command("check-bim")
+def check_bim(file: BimFile, as_json: AsJson = False) -> None:
+    """Validate a BIM, and warn of rules that are wider than they look. The signature is not checked."""
+    with _about(file, no=(BimError,), as_json=as_json):
+        bim = pimatika.read_unverified(read_file(file))
+    warnings = pimatika.check(bim, now=time.time())
+    lines = [*(f"warning: {warning}" for warning in warnings), f"valid {file}", f"bim: {bim.id}"]
+    _report(as_json, {"ok": True, "bim": bim.id, "warnings": warnings}, lines)
+
+
+@app.command()
+def decide(
+    file: Annotated[Path, typer.Option("--bim", metavar="FILE", help="The signed BIM.")],
+    target: Annotated[str, typer.Option(metavar="URL", help="Such as https://example.com/v1 or tcp://db:5432.")],
+    method: Annotated[str | None, typer.Option(help="Default: ask about the destination alone.")] = None,
+    purpose: Annotated[str | None, typer.Option(help="Default: each contract's own.")] = None,
+    data_class: Annotated[str | None, typer.Option(help="Default: each contract's own.")] = None,
+    payload_kb: Annotated[float, typer.Option(metavar="N", help="The size of the body, in KiB.")] = 0,
+    service: Annotated[str | None, typer.Option(help="Who asks. Required if the BIM has a service_graph.")] = None,
+    address: Annotated[str | None, typer.Option(help="What the host resolves to. No name is looked up.")] = None,
+    signer: Signer = None,
+    unverified: Annotated[bool, typer.Option("--unverified", help="Try a draft: ignore the signature.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a BIM allows a request, and why not. Nothing is sent."""
+    if not 0 <= payload_kb <= MAX_NUMBER:
+        raise PimatikaError(f"--payload-kb must be from 0 to {MAX_NUMBER}")
+    if address is not None and parse_address(address) is None:
+        raise PimatikaError("--address must be an IPv4 or IPv6 address")
+    size = math.ceil(payload_kb * KB)
+    request = pimatika.Request(
+        pimatika.parse_target(target),
+        method and method.upper(),
+        address=address,
+        payload_bytes=size,
+        sending_bytes=size,
+    )
+    context, now = pimatika.Context(service, purpose, data_class), time.time()
+    with _about(file, no=(SignatureError,), as_json=as_json):
+        bim = pimatika.read_unverified(read_file(file)) if unverified else _open(file, signer, now=None)
+    decision = pimatika.decide(bim, request, context, now=now)
+    record = pimatika.record(bim, request, context, decision, now=now)
+    verdict = "ALLOW" if decision.allowed else f"DENY {decision.reason}"
+    _report(as_json, record, [f"{verdict}  {request.target}"])
+    if decision.allowed:
+        return
+    if bim.service_graph and service is None:
+        _tell([f"hint: --service is required, one of: {', '.join(sorted(bim.service_graph))}"])
+    elif suggestion := pimatika.suggest(bim, record):
+        _tell([f"hint: {suggestion}"])
+    raise typer.Exit(NO)
+
+
+@app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The BIM in use.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The BIM under review.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what NEW permits that OLD did not (exit 1), and the reverse. Signatures are not checked."""
+    bims = []
+    for file in old, new:
+        with _about(file):
+            bims.append(pimatika.read_unverified(read_file(file)))
+    wider, narrower = difference = pimatika.diff(*bims)
+    lines = [f"{new} newly permits:", *(f"+ {gain}" for gain in wider)] if wider else [f"{new} permits nothing new"]
+    if narrower:
+        lines += [f"{new} no longer permits:", *(f"- {loss}" for loss in narrower)]
+    _report(as_json, difference._asdict(), lines)
+    raise typer.Exit(NO if wider else 0)
+
+
+@app.command()
+def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print the BIM's JSON Schema, for editors."""
+    _print(pimatika.schema().decode().splitlines())
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="pimatika-cli")
+    except (PimatikaError, OSError) as error:
+        _complain(str(error), getattr(error, "hint", None))
+        sys.exit(COULD_NOT_TELL)
+
+
+def _open(file: Path, signer: str | None, *, now: float | None) -> pimatika.Bim:
+    raw = read_file(file)
+    if signer is None:
+        try:
+            signer = public_hex(load_key(default_key_file()))
+        except PimatikaError as error:
+            hint = "pass the signer's public key as --expected-pubkey; the one inside a BIM proves nothing"
+            raise PimatikaError(f"no key to verify with: {error}", hint=hint) from None
+    return pimatika.open_bim(raw, signer=signer, now=now)
+
+
+@contextmanager
+def _about(file: Path, *, no: tuple[type[PimatikaError], ...] = (), as_json: bool = False) -> Iterator[None]:
+    """Name the file in what is wrong with it. The errors in `no` answer the command's question."""
+    try:
+        yield
+    except (BimError, SignatureError, ExpiredError) as error:
+        if as_json:
+            line = getattr(error, "line", None)
+            _print([json.dumps({"ok": False, "error": str(error), "line": line, "hint": error.hint})])
+        _complain(f"{file}: {error}", error.hint)
+        raise typer.Exit(NO if isinstance(error, no) else COULD_NOT_TELL) from None
+
+
+def _report(as_json: bool, result: dict[str, Any], lines: Iterable[str]) -> None:
+    _print([json.dumps(result)] if as_json else lines)
+
+
+def _print(lines: Iterable[str]) -> None:
+    try:
+        print(*map(_plain, lines), sep="\n", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would fail as well.
+        if not isinstance(error, BrokenPipeError):  # A reader that has seen enough changes no answer.
+            raise PimatikaError(f"cannot write the result: {error.strerror}") from None
+
+
+def _complain(message: str, hint: str | None) -> None:
+    _tell([f"error: {message}", *([f"hint: {hint}"] if hint else [])])
+
+
+def _tell(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(_plain(line), file=sys.stderr)
+
+
+def _plain(text: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -1,0 +1,95 @@
+"""What one BIM permits that another does not. Where it cannot prove that a rule is no wider, it reports it."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pimatika._bim import Bim
+from pimatika._cover import Cover
+from pimatika._rules import Filesystem, Process, lies_under, may_execute
+from pimatika._time import format_time
+
+# A higher level of access permits more.
+_HIDDEN, _UNLISTED, _READ, _WORKSPACE, _WRITE, _WRITE_GIT = range(6)
+
+
+class Difference(NamedTuple):
+    """Two lists of permissions, in words. Both are empty if the BIMs permit the same."""
+
+    wider: tuple[str, ...]
+    """What the new BIM permits and the old did not."""
+    narrower: tuple[str, ...]
+    """What the old BIM permitted and the new does not."""
+
+
+def diff(old: Bim, new: Bim) -> Difference:
+    """Compare permissions, not text: renaming or reordering contracts changes nothing."""
+    return Difference(tuple(_gains(old, new)), tuple(_gains(new, old)))
+
+
+def _gains(base: Bim, other: Bim) -> Iterator[str]:
+    if base.not_after is not None and (other.not_after is None or other.not_after > base.not_after):
+        until = "with no end" if other.not_after is None else f"until {format_time(other.not_after)}"
+        yield f"not_after: use from {format_time(base.not_after)} on, {until}"
+    yield from _services(base, other)
+    yield from _default_policy(base, other)
+    cover = Cover(base, other)
+    yield from cover.contract_gains()
+    yield from cover.secret_gains()
+    yield from _process(base.process or Process(), other.process or Process())
+    yield from _filesystem(base.filesystem, other.filesystem)
+    for name in sorted(set(other.environment) - set(base.environment)):
+        yield f"environment: reading the variable {name}"
+
+
+def _services(base: Bim, other: Bim) -> Iterator[str]:
+    if base.service_graph is None:
+        return
+    if other.service_graph is None:
+        yield "service_graph: runs as any service, or as none"
+        return
+    for service in sorted(other.service_graph.keys() - base.service_graph.keys()):
+        yield f"service_graph: runs as the service {service}"
+
+
+def _default_policy(base: Bim, other: Bim) -> Iterator[str]:
+    if other.default_policy != "ALLOW":
+        return
+    if base.default_policy != "ALLOW":
+        yield "default_policy: any traffic to every public host that no contract names"
+        return
+    for host in sorted({contract.target.host for contract in base.contracts}):
+        if not other._index.covering_host(host):
+            yield f"default_policy: any traffic to {host}, which no contract limits"
+
+
+def _process(base: Process, other: Process) -> Iterator[str]:
+    if base.allowed_executables is not None:
+        if other.allowed_executables is None:
+            yield "process: running any program"
+        for path in other.allowed_executables or ():
+            if not may_execute(base.allowed_executables, path):
+                yield f"process: running {'any program under ' * path.endswith('/')}{path}"
+    for key in ("max_processes", "max_memory_mb", "timeout_s"):
+        limit, raised = getattr(base, key), getattr(other, key)
+        if limit is not None and (raised is None or raised > limit):
+            yield f"process: {key} above {limit}, {'with no limit' if raised is None else f'up to {raised}'}"
+
+
+def _filesystem(base: Filesystem, other: Filesystem) -> Iterator[str]:
+    """Access changes only at a path that a rule names, so those are all that need comparing."""
+    for path in sorted({path for paths in (*base, *other) for path in paths}):
+        if (access := _access(other, path)) > _access(base, path):
+            yield f"filesystem: {'writing to' if access > _READ else 'reading'} {path}"
+
+
+def _access(rules: Filesystem, path: str) -> int:
+    if any(lies_under(path, rule) for rule in rules.hidden):
+        return _HIDDEN
+    listed = [(rule, _READ) for rule in rules.read_only]
+    # Git's hooks and configuration stay read-only inside a writable folder unless they are listed themselves.
+    listed += [(rule, _WRITE_GIT if ".git" in PurePosixPath(rule).parts else _WRITE) for rule in rules.read_write]
+    covering = [(len(PurePosixPath(rule).parts), access) for rule, access in listed if lies_under(path, rule)]
+    if covering:
+        return max(covering)[1]
+    return _WORKSPACE if lies_under(path, ".") else _UNLISTED

@@ -1,0 +1,74 @@
+"""How a contract is worded from what was seen: its name, its path prefix and its limits."""
+
+import re
+from collections.abc import Collection
+from itertools import count, takewhile
+
+from pimatika._errors import PimatikaError
+from pimatika._paths import comparable
+from pimatika._reader import METHOD
+from pimatika._rules import KB, PLACEHOLDER
+from pimatika._shapes import MAX_NUMBER, MAX_TEXT
+from pimatika._target import DEFAULT_PORTS, Target, parse_target
+
+_DEEPEST_PREFIX = 4
+_SEGMENT = re.compile(r"(?!\.+\Z)(?:[A-Za-z0-9._~@+-]|%[0-9A-F]{2}){1,64}").fullmatch
+# Numbers, versions, dates, digests and tokens: they differ in the next run, and may be secret.
+_CHANGEABLE = re.compile(r"\A[0-9.-]+\Z|[0-9]\.[0-9]+\.[0-9]|[0-9]{4}|(?=[^0-9]*[0-9])[A-Za-z0-9_-]{16}").search
+
+
+def origin_of(target: Target) -> Target | None:
+    """The target without its path, if a contract can name it. A look-up tells no port, and is taken for HTTPS."""
+    origin = Target("https", target.host, 443) if target.scheme == "dns" else target._replace(path="/")
+    try:
+        parsed = parse_target(str(origin))
+    except PimatikaError:
+        return None
+    return parsed if parsed == origin or (":" in origin.host and parsed.port == origin.port) else None
+
+
+def is_method(method: str) -> bool:
+    """Whether a contract can list it."""
+    return len(method) <= MAX_TEXT and method.isupper() and re.fullmatch(METHOD, method) is not None
+
+
+def prefix_for(path: str) -> str:
+    """The longest prefix of `path` that the same job is likely to use again."""
+    segments = (comparable(path) or "/").split("/")[1:]
+    steady = list(takewhile(lambda each: _SEGMENT(each) and not _CHANGEABLE(each), segments[:_DEEPEST_PREFIX]))
+    return "/".join(["", *steady] if steady == segments else ["", *steady, ""])
+
+
+def common_prefix(one: str, other: str) -> str:
+    """The longest prefix that covers both."""
+    if one == other:
+        return one
+    ones, others = one.split("/"), other.split("/")
+    shared = [pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(ones, others, strict=False))]
+    return "/".join(shared if shared in (ones, others) else [*shared, ""])
+
+
+def with_headroom(size_bytes: int, *, at_least_kb: int = 1) -> int:
+    """Twice the size, rounded up to a power of two KiB."""
+    return min(1 << (max(-(-2 * size_bytes // KB), at_least_kb) - 1).bit_length(), MAX_NUMBER)
+
+
+def name_for(target: Target, taken: Collection[str]) -> str:
+    """A name for a new contract, such as `api-example-com-v1`."""
+    port = "" if target.port == DEFAULT_PORTS.get(target.scheme) else target.port
+    words = re.findall("[a-z0-9]+", f"{target.host} {port} {target.path[1:].partition('/')[0].lower()}")
+    stem = "-".join(words)[:80] or "contract"
+    return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)
+
+
+def contract_for(
+    target: Target, name: str, methods: Collection[str], purpose: str | None = None, data_class: str | None = None
+) -> dict[str, object]:
+    """A contract's required keys."""
+    return {
+        "name": name,
+        "target": str(target),
+        "purpose": purpose or f"{PLACEHOLDER}-purpose",
+        "data_class": data_class or f"{PLACEHOLDER}-data-class",
+        **({"allowed_methods": sorted(methods)} if target.scheme in DEFAULT_PORTS else {}),
+    }

@@ -1,0 +1,80 @@
+"""For a denial, the smallest change that gets past it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pimatika._addresses import parse_address
+from pimatika._bim import Bim
+from pimatika._decide import Context, Request, decide
+from pimatika._edit import inline
+from pimatika._paths import comparable
+from pimatika._propose import contract_for, is_method, name_for, origin_of, prefix_for, with_headroom
+from pimatika._record import read_record
+from pimatika._rules import Contract
+from pimatika._target import DEFAULT_PORTS, is_guarded_host
+
+
+def suggest(bim: Bim, record: Mapping[str, Any]) -> str | None:
+    """One line that is safe to print: a contract in YAML, or a change to one. None if no rule should allow this.
+
+    Raises:
+        PimatikaError: the record is malformed.
+    """
+    request, context, now = read_record(record)
+    _, reason, contract = decide(bim, request, context, now=now)
+    if request.method is not None and not is_method(request.method):
+        return None
+    if reason == "BIM_EXPIRED":
+        return "move not_after, and sign the BIM again"
+    if reason == "NOT_IN_DECLARED_EGRESS":
+        origin = origin_of(request.target)
+        return f"run with --egress {origin}" if origin else "name this host with --egress"
+    if reason in ("TARGET_NOT_IN_USAGE_CONTRACTS", "PATH_NOT_ALLOWED"):
+        return _new_contract(bim, request, context, contract)
+    if reason == "GUARDED_ADDRESS" and contract is None:
+        return _new_contract(bim, request, context, None)
+    return contract and _change(contract, reason, request, context)
+
+
+def _new_contract(bim: Bim, request: Request, context: Context, like: Contract | None) -> str | None:
+    target, method = request.target, request.method or "CONNECT"
+    origin = origin_of(target)
+    if origin is None or (like and comparable(target.path) is None):
+        return None
+    if origin.scheme in DEFAULT_PORTS and method != "CONNECT":
+        origin = origin._replace(path=prefix_for(target.path))
+    purpose = context.purpose or (like.purpose if like else None)
+    data_class = context.data_class or (min(like.data_classes) if like else None)
+    contract = contract_for(origin, name_for(origin, bim._index.named), [method], purpose, data_class)
+    if not is_guarded_host(origin.host) and (network := _network(request)):
+        contract["allowed_networks"] = [network]
+    edge = f", as an edge of {inline(context.service)}" if bim.service_graph and context.service else ""
+    caution = ", if you mean to open a guarded address" * is_guarded_host(origin.host)
+    return f"add the contract {inline(contract)}{edge}{caution}"
+
+
+def _change(contract: Contract, reason: str, request: Request, context: Context) -> str | None:
+    name = inline(contract.name)
+    match reason:
+        case "NOT_A_SERVICE_EDGE" if context.service:
+            return f"add {name} to the edges of {inline(context.service)} in service_graph"
+        case "PURPOSE_MISMATCH":
+            return f"the purpose of {name} is {inline(contract.purpose)}: declare that, or add a contract for this one"
+        case "DATA_CLASS_MISMATCH":
+            return f"add {inline(context.data_class)} to the data_class of {name}"
+        case "GUARDED_ADDRESS" if network := _network(request):
+            return f"add {inline(network)} to the allowed_networks of {name}"
+        case "METHOD_NOT_ALLOWED":
+            return f"add {request.method} to the allowed_methods of {name}"
+        case "PAYLOAD_TOO_LARGE":
+            return f"raise the max_payload_kb of {name} to {with_headroom(request.payload_bytes)}"
+        case "BUDGET_EXHAUSTED":
+            needed = (request.spent or {}).get(contract.name, 0) + request.sending_bytes
+            return f"raise the max_total_kb of {name} to {with_headroom(needed)}"
+    return None
+
+
+def _network(request: Request) -> str | None:
+    """The one guarded address that the request was refused for."""
+    address = parse_address((request.address or "").partition("%")[0])
+    return None if address is None else f"{address}/{address.max_prefixlen}"
