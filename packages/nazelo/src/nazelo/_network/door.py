@@ -124,7 +124,7 @@ class Door:
 
     def _lay_out(self) -> None:
         routes = self._netlink(socket.NETLINK_ROUTE)
-        routes.exchange(routing.set_flags(routing.LOOPBACK_INDEX, routing.IFF_UP))
+        routes.exchange(routing.set_up(routing.LOOPBACK_INDEX, True))
         self._netfilter = self._netlink(NETFILTER)
         self._log = Log(self._netlink(NETFILTER))
         nftables.commit(self._netfilter, *door_rules.table(self._on_deny, any_address=self._any_address))
@@ -168,7 +168,7 @@ class Door:
         return sock
 
     def _netlink(self, protocol: int) -> Netlink:
-        return self._acquired.enter_context(Netlink(self._inside.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)))
+        return self._acquired.enter_context(Netlink.inside(self._inside, protocol))
 
     def _add_nat(self) -> None:
         if not self._has_nat:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Self
 
+from nazelo._inside import Inside
+
 REQUEST = 0x1
 DUMP = 0x300
 EXCLUSIVE = 0x200
@@ -38,7 +40,7 @@ def nested(kind: int, *children: bytes) -> bytes:
 
 
 def text(kind: int, value: str) -> bytes:
-    return attribute(kind, value.encode() + b"\0")
+    return attribute(kind, os.fsencode(value) + b"\0")
 
 
 def u32(kind: int, value: int) -> bytes:
@@ -85,6 +87,11 @@ class Netlink:
     def here(cls, protocol: int) -> Self:
         """A socket in the calling thread's network namespace."""
         return cls(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol))
+
+    @classmethod
+    def inside(cls, inside: Inside, protocol: int) -> Self:
+        """A socket in a jail's network namespace."""
+        return cls(inside.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol))
 
     def __enter__(self) -> Self:
         return self

@@ -3,12 +3,26 @@
 Attribute numbers are those of linux/netfilter/nf_tables.h. An expression is bytes, and a rule is their concatenation.
 """
 
+import os
 import socket
 import struct
+from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network
 from typing import Literal
 
-from nazelo._network.netlink import APPEND, CREATE, EXCLUSIVE, Netlink, attribute, be32, message, nested, text
+from nazelo._network.netlink import (
+    APPEND,
+    CREATE,
+    DUMP,
+    EXCLUSIVE,
+    Netlink,
+    attribute,
+    attributes,
+    be32,
+    message,
+    nested,
+    text,
+)
 
 INET = 1
 PREROUTING, INPUT, FORWARD, OUTPUT, POSTROUTING = range(5)
@@ -17,6 +31,7 @@ RAW_PRIORITY, DNAT_PRIORITY, FILTER_PRIORITY, SNAT_PRIORITY = -300, -100, 0, 100
 SUBSYSTEM = 10
 _BATCH_BEGIN, _BATCH_END = 16, 17
 _NEWTABLE, _NEWCHAIN, _NEWRULE, _NEWSET, _NEWSETELEM = 0, 3, 6, 9, 12
+_GETCHAIN, _GETRULE = 4, 7
 _TABLE_OWNER = 0x2
 
 _VERDICT_REGISTER = 0
@@ -40,6 +55,20 @@ def commit(netfilter: Netlink, *changes: bytes) -> None:
     """Make all of `changes` or none. They are in force on return."""
     subsystem = header(socket.AF_UNSPEC, SUBSYSTEM)
     netfilter.exchange(message(_BATCH_BEGIN, 0, subsystem), *changes, message(_BATCH_END, 0, subsystem))
+
+
+def dropping_chains(netfilter: Netlink, family: int, hook: int) -> Iterator[tuple[str, str]]:
+    """The table and name of each chain on `hook` whose policy is to drop."""
+    for body in netfilter.exchange(message(SUBSYSTEM << 8 | _GETCHAIN, DUMP, header(family))):
+        chain = attributes(body[4:])
+        if chain.get(5) == bytes(4) and attributes(chain[4])[1] == hook.to_bytes(4):
+            yield os.fsdecode(chain[1][:-1]), os.fsdecode(chain[3][:-1])
+
+
+def rules(netfilter: Netlink, family: int, table: str) -> list[bytes]:
+    """The expressions of each rule in a table."""
+    bodies = netfilter.exchange(message(SUBSYSTEM << 8 | _GETRULE, DUMP, header(family), text(1, table)))
+    return [attributes(body[4:]).get(4, b"") for body in bodies]
 
 
 class Table:

@@ -14,6 +14,9 @@ from nazelo._network.netlink import CREATE, EXCLUSIVE, Netlink, attribute, messa
 Address = IPv4Address | IPv6Address
 
 LOOPBACK_INDEX = 1
+SANDBOX_LINK = 1_000_000
+"""Unlike the other end's index: were they equal, the kernel would take up to a second to notice the carrier."""
+SANDBOX_LINK_NAME = "eth0"
 MAIN_TABLE = 254
 LOCAL_TABLE = 255
 
@@ -25,9 +28,8 @@ LOOSE = 2
 
 VETH_MAC = bytes.fromhex("026e617a656c")
 """On both ends. A link without ARP sends to its own address, so no neighbour is ever asked for."""
-IFF_UP = 0x1
-IFF_NOARP = 0x80
 
+_IFF_UP, _IFF_NOARP, _IFF_MULTICAST = 0x1, 0x80, 0x1000
 _NEWLINK, _NEWADDR, _NEWROUTE, _GETROUTE, _NEWRULE, _DELRULE = 16, 20, 24, 26, 32, 33
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_AF_SPEC, _IFLA_NET_NS_FD = 1, 3, 4, 18, 26, 28
 _IFLA_INFO_KIND, _IFLA_INFO_DATA, _VETH_INFO_PEER = 1, 2, 1
@@ -49,27 +51,32 @@ def family_of(address: Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
 
 
-def add_veth(name: str, index: int, peer_netns_fd: int, mtu: int) -> bytes:
-    """A pair whose ends have the same name and index, one here and one in the other namespace."""
-    end = _link(index) + text(_IFLA_IFNAME, name) + attribute(_IFLA_ADDRESS, VETH_MAC) + u32(_IFLA_MTU, mtu)
-    peer = nested(_VETH_INFO_PEER, end, u32(_IFLA_NET_NS_FD, peer_netns_fd))
+def add_veth(index: int, sandbox_netns_fd: int, mtu: int) -> bytes:
+    """A pair with one end here, at `index`, and the other in the sandbox."""
+    common = text(_IFLA_IFNAME, SANDBOX_LINK_NAME) + attribute(_IFLA_ADDRESS, VETH_MAC) + u32(_IFLA_MTU, mtu)
+    peer = nested(_VETH_INFO_PEER, _link(SANDBOX_LINK), common, u32(_IFLA_NET_NS_FD, sandbox_netns_fd))
     kind = nested(_IFLA_LINKINFO, text(_IFLA_INFO_KIND, "veth"), nested(_IFLA_INFO_DATA, peer))
-    return message(_NEWLINK, CREATE | EXCLUSIVE, end, kind)
+    return message(_NEWLINK, CREATE | EXCLUSIVE, _link(index), common, kind)
 
 
-def set_flags(index: int, flags: int, *, on: bool = True) -> bytes:
-    return message(_NEWLINK, 0, _link(index, flags if on else 0, flags))
+def bring_up(routes: Netlink, index: int) -> None:
+    """Start one end of a veth so that it sends nothing of its own: no ARP, and no IPv6 autoconfiguration."""
+    mode = nested(socket.AF_INET6, attribute(_IFLA_INET6_ADDR_GEN_MODE, _GENERATE_NONE))
+    try:
+        routes.exchange(message(_NEWLINK, 0, _link(index), nested(_IFLA_AF_SPEC, mode)))
+    except OSError as error:
+        if error.errno != errno.EAFNOSUPPORT:
+            raise
+    routes.exchange(message(_NEWLINK, 0, _link(index, _IFF_UP | _IFF_NOARP, _IFF_UP | _IFF_NOARP | _IFF_MULTICAST)))
+
+
+def set_up(index: int, up: bool) -> bytes:
+    return message(_NEWLINK, 0, _link(index, _IFF_UP if up else 0, _IFF_UP))
 
 
 def set_ipv4(index: int, settings: dict[int, int]) -> bytes:
     values = nested(_IFLA_INET_CONF, *(u32(setting, value) for setting, value in settings.items()))
     return message(_NEWLINK, 0, _link(index), nested(_IFLA_AF_SPEC, nested(socket.AF_INET, values)))
-
-
-def stop_autoconfiguration(index: int) -> bytes:
-    """No link-local IPv6 address, and so no router solicitation."""
-    mode = attribute(_IFLA_INET6_ADDR_GEN_MODE, _GENERATE_NONE)
-    return message(_NEWLINK, 0, _link(index), nested(_IFLA_AF_SPEC, nested(socket.AF_INET6, mode)))
 
 
 def try_address(routes: Netlink, index: int, address: Address) -> bool:
