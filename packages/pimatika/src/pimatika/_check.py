@@ -53,6 +53,8 @@ def _contract(bim: Bim, contract: Contract) -> Iterator[str]:
         yield f"its purpose or data class is still a placeholder ({PLACEHOLDER})"
     if contract.wildcard and _OPEN_TO_ANYONE(target.host[2:]):
         yield f"the wildcard {target.host} covers names that anyone can register"
+    if "xn--" in target.host:
+        yield f"{target.host} is an international name, which can look like another"
     for network in contract.allowed_networks:
         if any(network.overlaps(each) for each in (*LOOPBACK, *LINK_LOCAL)):
             yield f"allowed_networks {network} holds loopback or link-local addresses, such as a cloud's metadata"

@@ -31,7 +31,7 @@ METHOD = "[A-Za-z][A-Za-z0-9_-]*"
 
 VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 _ALWAYS_PASSED = "PATH|HOME|TERM|LANG|LC_.*|TZ"
-_TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)"
+_TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:?\d\d)"
 
 _Named = TypeVar("_Named", Contract, Secret)
 

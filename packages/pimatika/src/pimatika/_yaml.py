@@ -25,6 +25,7 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\
 _WORDS = dict.fromkeys(("", "~", "null", "Null", "NULL")) | {
     spelling: value for value in (True, False) for spelling in (str(value), str(value).lower(), str(value).upper())
 }
+_INDENT_OR_TAB = re.compile(r"(?<![^\r\n])([ \t]*+[^#\r\n])|\t")
 _COLON = re.compile(r"\s*:")
 _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
@@ -85,8 +86,10 @@ def is_text(plain_scalar: str) -> bool:
 class _Builder:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._yaml = YAML(typ="base", pure=True)
-        self._events: Iterator[Any] = self._yaml.parse(text)
+        # YAML 1.2 allows a tab wherever it does not indent, and ruamel.yaml does not.
+        spaced = _INDENT_OR_TAB.sub(lambda found: found[1] or " ", text) if "\t" in text else text
+        self._events: Iterator[Any] = YAML(typ="base", pure=True).parse(spaced)
+        self._reached = 1
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._size = 0
 
@@ -96,7 +99,7 @@ class _Builder:
         if isinstance(start, events.StreamEndEvent):
             raise BimError("the BIM is empty", hint="the smallest one is `intent_profile: {usage_contracts: []}`")
         if start.version not in (None, (1, 2)) or start.tags:
-            raise BimError("a BIM is plain YAML 1.2", line=_line(start), hint="remove the % directive")
+            raise BimError("a BIM is plain YAML 1.2", line=_line(start), hint="remove the % directive above")
         root = self._node(self._next(), 0)
         self._next()
         if not isinstance(after := self._next(), events.StreamEndEvent):
@@ -105,11 +108,13 @@ class _Builder:
 
     def _next(self) -> Any:
         try:
-            return next(self._events)
+            event = next(self._events)
         except MarkedYAMLError as error:
             raise _syntax_error(error) from None
         except (AssertionError, OverflowError, ValueError):  # How it refuses `%YAML 1.3` and "\UFFFFFFFF".
-            raise BimError("not valid YAML: bad escape or directive", line=self._yaml.reader.line + 1) from None
+            raise BimError("not valid YAML: a bad escape or directive follows", line=self._reached) from None
+        self._reached = _line(event)
+        return event
 
     def _node(self, event: Any, depth: int) -> Node:
         if isinstance(event, events.AliasEvent):
@@ -126,6 +131,8 @@ class _Builder:
         if isinstance(event, events.ScalarEvent):
             self._grow(event, len(event.value))
             node = _placed(_scalar(event), event)
+            if "\t" in self._text[node.start : node.end]:
+                raise BimError("a value holds a tab", line=node.line, hint="use a space")
         else:
             node = self._collection(event, depth + 1)
         if event.anchor is not None:
