@@ -1,0 +1,173 @@
+"""From a question to a connection: ask, resolve once, ask about the address, and dial that address."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from nazelo._gateway import http, limits, refusal
+from nazelo._gateway.hosts import authority
+from nazelo._gateway.link import Link, Pool
+from nazelo._gateway.parent import Parent, Parents
+from nazelo._gateway.refusal import RefusedError, bad_gateway
+from nazelo._gateway.resolver import Resolver
+from nazelo._gateway.tls import Contexts
+from nazelo._gateway.warden import Warden
+from nazelo._network.addresses import is_own_address
+from nazelo._policy import Egress
+
+_NEXT_ADDRESS_SECONDS = 0.25
+_LOOKUP_BESIDE_PARENT_SECONDS = 2.0
+
+SocketMaker = Callable[[int, int], socket.socket]
+
+
+class Upstream(NamedTuple):
+    link: Link
+    question: Egress
+    """With the address that was dialled, unless a parent proxy chose it."""
+    forwarder: Parent | None
+    """The parent proxy, if it is the one that reads the requests."""
+
+
+class Dialler:
+    def __init__(self, pool: Pool, warden: Warden, contexts: Contexts, parents: Parents) -> None:
+        self._pool = pool
+        self._warden = warden
+        self._contexts = contexts
+        self._parents = parents
+        self._resolver = Resolver(pool.loop)
+        self._unknown_here: set[str] = set()
+
+    def close(self) -> None:
+        self._resolver.close()
+
+    async def dial(self, question: Egress, *, tls: bool = False) -> Upstream:
+        """Raises RefusedError, having counted it."""
+        self._warden.permit(question)
+        try:
+            async with asyncio.timeout(limits.DIAL_SECONDS):
+                return await self._dial(question, tls)
+        except ssl.SSLCertVerificationError as error:
+            detail = f"the certificate of {question.host} is not valid: {error.verify_message}"
+            raise self._failure(question, refusal.BAD_CERTIFICATE, detail) from None
+        except OSError as error:
+            detail = f"cannot reach {authority(question.host, question.port)}: {_cause(error)}"
+            raise self._failure(question, refusal.UNREACHABLE, detail) from None
+
+    async def destinations(self, question: Egress) -> Iterator[Egress]:
+        """`question` with each allowed address, judged only when it is wanted. Raises RefusedError if none is."""
+        if not (addresses := await self._resolver.resolve(question.host)):
+            raise self._failure(question, refusal.LOOKUP_FAILED, f"{question.host} does not resolve")
+        return self._allowed(question, addresses)
+
+    async def _dial(self, question: Egress, tls: bool) -> Upstream:
+        port = question.port or 0
+        parent = self._parents.choose(question.scheme, question.host, port)
+        if parent:
+            await self._check_beside_parent(question)
+            addresses = await self._resolver.resolve(parent.host) if ":" not in parent.host else [parent.host]
+            sock, _ = await connect(addresses, parent.port)
+        else:
+            allowed = await self.destinations(question)
+            sock, address = await connect((each.address or "" for each in allowed), port)
+            question = _at(question, address)
+        forwarder = parent if question.scheme == "http" and question.path else None
+        link = Link(self._pool, sock, inside=False)
+        try:
+            await link.start()
+            if parent and not forwarder:
+                await self._tunnel(link, parent, question)
+            if tls:
+                await link.start_tls(self._contexts.facing_servers, question.host)
+        except BaseException:
+            link.reset()
+            raise
+        return Upstream(link, question, forwarder)
+
+    def _allowed(self, question: Egress, addresses: list[str]) -> Iterator[Egress]:
+        denials = []
+        for address in addresses:
+            try:
+                self._warden.permit(destination := _at(question, address))
+            except RefusedError as denial:
+                denials.append(denial)
+            else:
+                yield destination
+        if len(denials) == len(addresses):
+            raise denials[0]
+
+    async def _check_beside_parent(self, question: Egress) -> None:
+        """Apply the address guard to what this machine knows. Behind a proxy it often knows no outside name."""
+        if question.host in self._unknown_here:
+            return
+        try:
+            addresses = await asyncio.wait_for(self._resolver.resolve(question.host), _LOOKUP_BESIDE_PARENT_SECONDS)
+        except TimeoutError:
+            addresses = []
+            if len(self._unknown_here) < limits.NAMES:
+                self._unknown_here.add(question.host)
+        for address in addresses:
+            self._warden.permit(_at(question, address))
+
+    async def _tunnel(self, link: Link, parent: Parent, question: Egress) -> None:
+        target = authority(question.host, question.port).encode()
+        link.write(b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (target, target, parent.authorization))
+        try:
+            response, rest = await link.look(lambda data: http.take_response(data, limits.HEAD_BYTES))
+        except RefusedError:
+            raise self._failure(question, refusal.PARENT_REFUSED, "the parent proxy does not speak HTTP") from None
+        if not 200 <= response.status < 300:
+            raise self._failure(question, refusal.PARENT_REFUSED, f"the parent proxy answered {response.status}")
+        link.take()
+        link.unread(rest)
+
+    def _failure(self, question: Egress, reason: str, detail: str) -> RefusedError:
+        self._warden.ledger.blocked(question, reason)
+        return bad_gateway(reason, detail)
+
+
+async def connect(addresses: Iterable[str], port: int, make: SocketMaker = socket.socket) -> tuple[socket.socket, str]:
+    """The first connection to complete. Each address starts when the last has failed or had its head start."""
+    attempts: dict[asyncio.Task[socket.socket], str] = {}
+    error: BaseException = OSError("no address is known")
+    waiting = iter(addresses)
+    try:
+        while (address := next(waiting, None)) or attempts:
+            if address:
+                attempts[asyncio.create_task(_connect(address, port, make))] = address
+            patience = _NEXT_ADDRESS_SECONDS if address else None
+            done, _ = await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            for attempt in done:
+                tried = attempts.pop(attempt)
+                if (failure := attempt.exception()) is None:
+                    return attempt.result(), tried
+                error = failure
+        raise error
+    finally:
+        for attempt in attempts:
+            if not attempt.cancel() and attempt.exception() is None:
+                attempt.result().close()
+
+
+async def _connect(address: str, port: int, make: SocketMaker) -> socket.socket:
+    sock = make(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_STREAM)
+    try:
+        sock.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(sock, (address, port))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _at(question: Egress, address: str) -> Egress:
+    return question._replace(address=address, own_address=is_own_address(address))
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return f"the TLS handshake failed ({error.reason})"
+    return os.strerror(error.errno) if error.errno else str(error) or "timed out"

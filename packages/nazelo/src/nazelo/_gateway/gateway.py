@@ -1,0 +1,135 @@
+"""The gateway's face. The engine loads only once there is traffic, or time to spare."""
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from nazelo._errors import HostError, SpecError
+from nazelo._events import Tally
+from nazelo._gateway.broker import Broker
+from nazelo._gateway.handover import Setup
+from nazelo._gateway.ledger import Ledger
+from nazelo._gateway.names import LOOPBACK, Names, route_for
+from nazelo._gateway.parent import Parents
+from nazelo._gateway.trust import furnish_trust
+from nazelo._inside import Furnishing, Inside
+from nazelo._journal import Journal
+from nazelo._network.door import PROXY, RESOLVER, Door
+from nazelo._policy import Policy
+from nazelo._spec import Network
+
+if TYPE_CHECKING:
+    from nazelo._gateway.authority import Authority
+
+_IDLE_BEFORE_LOADING_MS = 50
+
+
+class Gateway:
+    """Raises SpecError for a secret or a parent proxy that cannot be used."""
+
+    def __init__(self, network: Network, policy: Policy, journal: Journal) -> None:
+        self._network = network
+        self._policy = policy
+        self._journal = journal
+        self._ledger = Ledger(journal)
+        self._broker = Broker(network.secrets)
+        self._parents = Parents(os.environ)
+        self._names: Names | None = None
+        self._authority: Authority | None = None
+        if network.inspects:
+            from nazelo._gateway import authority
+
+            self._authority = authority.Authority()
+
+    def furnishing(self) -> Furnishing:
+        trust = furnish_trust(self._authority.certificate if self._authority else None)
+        files = {**trust.files, "/etc/resolv.conf": f"nameserver {RESOLVER}\n".encode()}
+        proxy = {"NAZELO_PROXY": f"http://{PROXY[0]}:{PROXY[1]}"}
+        return Furnishing(files, {**trust.environment, **proxy, **self._broker.placeholders})
+
+    @contextmanager
+    def serve(self, inside: Inside, door: Door) -> Iterator[None]:
+        """Serve `door` in a thread for the length of a block, which should end after the workload has."""
+        names = self._names = Names(door)
+        for host in self._network.fixed_hosts:
+            names.open_fixed(host, self._policy.routes(host))
+        with ExitStack() as acquired:
+            published = [acquired.enter_context(self._publish(port)) for port in dict.fromkeys(self._network.publish)]
+            stop = os.eventfd(0)
+            acquired.callback(os.close, stop)
+            ours = (self._policy, self._journal, self._ledger, self._broker, self._parents, self._authority)
+            setup = Setup(*ours, inside, door, names, published, stop)
+            thread = threading.Thread(target=_serve, args=(setup,), name="nazelo-gateway", daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                os.eventfd_write(stop, 1)
+                thread.join()
+                if door.lost and not door.locked:
+                    self._ledger.blocked_packets((None, None, None, None, None), door.lost, 0)
+                self._ledger.close()
+
+    def tally(self) -> Tally:
+        """The final counts, once `serve` has ended."""
+        return self._ledger.tally()
+
+    def host_at(self, address: str) -> str | None:
+        """The name that a synthetic address stood for."""
+        return self._names.name_at(address) if self._names else None
+
+    @property
+    def unobserved(self) -> list[str]:
+        gaps = [
+            "What tunnels, WebSockets and tcp and udp contracts carry: their bytes are counted, not read.",
+            "The packets of allowed traffic: the gateway counts the bytes that it relays.",
+        ]
+        if self._parents:
+            gaps.append("The addresses that the parent proxy dials: it looks names up itself.")
+        if self._network.publish:
+            gaps.append("Connections to published ports, and what the workload answers on them.")
+        return gaps
+
+    def _publish(self, port: int) -> socket.socket:
+        if not 0 < port < 65536:
+            raise SpecError(f"cannot publish port {port}", hint="choose a port from 1 to 65535")
+        loopback = [host for host in self._network.fixed_hosts if host in ("localhost", *LOOPBACK)]
+        routes = [route for host in loopback for route in self._policy.routes(host) if route.port is not None]
+        if route_for(routes, "tcp", port):
+            raise SpecError(
+                f"port {port} of localhost would lead both out of the sandbox and into it",
+                hint="publish another port, or take this one out of the policy",
+            )
+        try:
+            listener = socket.create_server((LOOPBACK[0], port), backlog=socket.SOMAXCONN)
+        except OSError as error:
+            raise HostError(
+                f"cannot publish port {port}: {os.strerror(error.errno or 0)}",
+                hint="choose a free port, from 1024 up unless you are root",
+            ) from error
+        listener.setblocking(False)
+        return listener
+
+
+def _serve(setup: Setup) -> None:
+    door = setup.door
+    listeners = [*door.streams, *setup.published]
+    try:
+        waiting = select.poll()
+        waiting.register(setup.stop, select.POLLIN)
+        for sock in (door.refusals, *door.datagrams, *listeners):
+            waiting.register(sock, select.POLLIN)
+        if [descriptor for descriptor, _ in waiting.poll(_IDLE_BEFORE_LOADING_MS)] != [setup.stop]:
+            from nazelo._gateway.engine import Engine
+
+            Engine(setup).run()
+    except BaseException as error:
+        setup.journal.fail(error)
+    finally:
+        for listener in listeners:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)

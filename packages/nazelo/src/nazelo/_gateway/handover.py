@@ -1,0 +1,33 @@
+"""What the light half of the gateway hands to its engine."""
+
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from nazelo._gateway.broker import Broker
+from nazelo._gateway.ledger import Ledger
+from nazelo._gateway.names import Names
+from nazelo._gateway.parent import Parents
+from nazelo._inside import Inside
+from nazelo._journal import Journal
+from nazelo._network.door import Door
+from nazelo._policy import Policy
+
+if TYPE_CHECKING:
+    from nazelo._gateway.authority import Authority
+
+
+class Setup(NamedTuple):
+    policy: Policy
+    journal: Journal
+    ledger: Ledger
+    broker: Broker
+    parents: Parents
+    authority: "Authority | None"
+    inside: Inside
+    door: Door
+    names: Names
+    published: Sequence[socket.socket]
+    """Listeners on the host's loopback."""
+    stop: int
+    """A descriptor that becomes readable when the workload has ended."""

@@ -1,0 +1,301 @@
+"""One TCP connection, plain or under TLS, and the memory that all of them share."""
+
+import asyncio
+import socket
+import ssl
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from nazelo._gateway import limits
+from nazelo._gateway.tls import Scratch, Session
+
+_T = TypeVar("_T")
+
+_LARGEST_READ = 256 * 1024
+_SMALLEST_READ = 2 * 1024
+_SHARES = limits.BUFFER_BYTES // _LARGEST_READ
+
+
+def reset_on_close(sock: socket.socket) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+class Pool:
+    """The links of one gateway."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.inside: set[Link] = set()
+        self.outside: set[Link] = set()
+        self.buffer = memoryview(bytearray(_LARGEST_READ))
+        self.scratch = Scratch()
+        self.unread_bytes = self.unsent_bytes = 0
+        self.reads_inside = 0
+
+    @property
+    def head_limit(self) -> int:
+        return limits.HEAD_BYTES if self.unread_bytes < limits.BUFFER_BYTES else limits.CROWDED_HEAD_BYTES
+
+
+class Link(asyncio.BufferedProtocol):
+    """While a connection opens, a task reads it with `look`. After `attach`, callbacks do.
+
+    `on_data` gets whatever was put back by `unread` or `hold`, then what is new. `on_end` says that the peer sends no
+    more, and is repeated after each `resume`. `on_lost` says that the connection broke. Writing never fails.
+    """
+
+    def __init__(self, pool: Pool, sock: socket.socket, *, inside: bool) -> None:
+        self.inbox = b""
+        self.paused = self.ended = self.closed = False
+        self.full = False
+        """Whether the kernel has not taken all that was written. Whoever writes here stops until `on_drained`."""
+        self.tls: Session | None = None
+        self._pool = pool
+        self._socket = sock
+        self._inside = inside
+        self._transport: asyncio.Transport | None = None
+        self._flushing: asyncio.Transport | None = None
+        self._shut = False
+        self._unsent = 0
+        self._waiter: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._listen(self._keep, self._wake, _nothing, self._wake)
+        (pool.inside if inside else pool.outside).add(self)
+
+    async def start(self) -> None:
+        try:
+            await self._pool.loop.connect_accepted_socket(lambda: self, self._socket)
+        except BaseException:
+            self.connection_lost(None)
+            raise
+
+    async def look(self, parse: Callable[[bytes], _T | None]) -> _T:
+        """What `parse` makes of the input, as soon as that is not None. The input stays in `inbox`. Raises OSError."""
+        async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
+            while (found := parse(self.inbox)) is None:
+                if self.tls and self.tls.error:
+                    raise self.tls.error
+                if self.ended or self.closed or len(self.inbox) > self._pool.head_limit:
+                    raise ConnectionAbortedError("the connection ended early")
+                self._waiter = self._pool.loop.create_future()
+                self._read_again()
+                await self._waiter
+        return found
+
+    async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """Shake hands, as a client if there is a `server_name`. Raises OSError."""
+        session = self.tls = Session(self._pool.scratch, context, server_name)
+        self._keep(self._decrypt(session, self.take()))
+        await self.look(lambda _: session.established or None)
+        self.acknowledge()
+
+    def attach(
+        self,
+        on_data: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_drained: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        if self.closed:
+            self._pool.loop.call_soon(on_lost)
+            return
+        self._listen(on_data, on_end, on_drained, on_lost)
+        self.resume()
+
+    def take(self) -> bytes:
+        data, self.inbox = self.inbox, b""
+        self._pool.unread_bytes -= len(data)
+        return data
+
+    def unread(self, data: bytes) -> None:
+        """Keep `data` until more has come."""
+        if not self.closed:
+            self.inbox += data
+            self._pool.unread_bytes += len(data)
+
+    def hold(self, data: bytes = b"") -> None:
+        """Keep `data`, and read no more until `resume`."""
+        self.unread(data)
+        if self._transport and not self.paused and not self.ended:
+            self._transport.pause_reading()
+        self.paused = True
+
+    def resume(self) -> None:
+        self._read_again()
+        if self.inbox or self.ended:
+            self._pool.loop.call_soon(self._catch_up)
+
+    def acknowledge(self) -> None:
+        """Acknowledge now: a peer that uses Nagle's algorithm would hold back the rest of its message for 40 ms."""
+        if self._transport and not self._transport.is_closing():
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+    def write(self, data: bytes) -> None:
+        if data and self._transport and not self._shut:
+            self._send(self.tls.send(data) if self.tls else data)
+
+    def write_eof(self) -> None:
+        self._say_goodbye()
+        if self._transport and not self._transport.is_closing():
+            self._transport.write_eof()
+
+    def close(self) -> None:
+        """Send what is still unsent, then close."""
+        self._say_goodbye()
+        if transport := self._release():
+            self._flushing = transport if self.full else None
+            transport.close()
+
+    def finish(self) -> None:
+        """Close after the peer has. Closing over unread input resets, which could destroy what was just written."""
+        self.write_eof()
+        self.take()
+        self.attach(_nothing, self.close, _nothing, _nothing)
+        self.after(limits.LINGER_SECONDS, self.close)
+
+    def reset(self) -> None:
+        """Close so that the peer cannot mistake what it got for all that there was."""
+        if transport := self._release() or self._flushing:
+            with suppress(OSError):
+                reset_on_close(self._socket)
+            transport.abort()
+
+    def drop(self) -> None:
+        """Reset, and tell the listener as if the peer had."""
+        on_lost = self._on_lost
+        self.reset()
+        on_lost()
+
+    def after(self, seconds: float, callback: Callable[[], None]) -> None:
+        """Set this link's one timer, which ends with it."""
+        self.cancel_timer()
+        if not self.closed:
+            self._timer = self._pool.loop.call_later(seconds, callback)
+
+    def cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)
+        if self.closed:
+            self.reset()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        pool = self._pool
+        if held := pool.unread_bytes + pool.unsent_bytes:
+            return pool.buffer[: max(_SMALLEST_READ, (limits.BUFFER_BYTES - held) // _SHARES)]
+        return pool.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        pool, session = self._pool, self.tls
+        pool.reads_inside += self._inside
+        data = self._decrypt(session, pool.buffer[:nbytes]) if session else pool.buffer[:nbytes].tobytes()
+        if data:
+            self._on_data(self.take() + data if self.inbox else data)
+        if session and (self._waiter or session.error or session.ended):
+            self._follow(session)
+
+    def eof_received(self) -> bool:
+        self.ended = True
+        if not self.paused:
+            self._catch_up()
+        return True
+
+    def pause_writing(self) -> None:
+        self.full = True
+
+    def resume_writing(self) -> None:
+        self.full = False
+        self._count_sent()
+        self._on_drained()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        on_lost = self._on_lost
+        self._release()
+        self._flushing = None
+        self._count_sent()
+        (self._pool.inside if self._inside else self._pool.outside).discard(self)
+        on_lost()
+
+    def _listen(
+        self,
+        on_data: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_drained: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self._on_data, self._on_end, self._on_drained, self._on_lost = on_data, on_end, on_drained, on_lost
+
+    def _keep(self, data: bytes) -> None:
+        if len(data) > _SMALLEST_READ:
+            self.hold(data)
+        else:
+            self.unread(data)
+        self._wake()
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def _read_again(self) -> None:
+        if self._transport and self.paused and not self.ended:
+            self._transport.resume_reading()
+        self.paused = False
+
+    def _catch_up(self) -> None:
+        if self.inbox and not self.paused:
+            self._on_data(self.take())
+        if self.ended and not self.paused:
+            self._on_end()
+
+    def _decrypt(self, session: Session, data: bytes | memoryview) -> bytes:
+        plain, answer = session.receive(data)
+        if answer and not self._shut:
+            self._send(answer)
+        return plain
+
+    def _follow(self, session: Session) -> None:
+        self._wake()
+        if session.error:
+            self.drop()
+        elif session.ended and self._transport:
+            self._transport.pause_reading()
+            self.eof_received()
+
+    def _send(self, data: bytes) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(data)
+            if self.full:
+                self._unsent += len(data)
+                self._pool.unsent_bytes += len(data)
+
+    def _count_sent(self) -> None:
+        self._pool.unsent_bytes -= self._unsent
+        self._unsent = 0
+
+    def _say_goodbye(self) -> None:
+        if self.tls and self._transport and not self._shut:
+            self._send(self.tls.end())
+        self._shut = True
+
+    def _release(self) -> asyncio.Transport | None:
+        """Let go of everything, so that no callback comes and no cycle keeps memory."""
+        transport, self._transport = self._transport, None
+        self.closed = True
+        self.take()
+        self.cancel_timer()
+        self._wake()
+        self._listen(_nothing, _nothing, _nothing, _nothing)
+        return transport

@@ -1,0 +1,21 @@
+"""Certificates between DER and PEM (RFC 7468)."""
+
+import binascii
+from contextlib import suppress
+
+
+def armour(der: bytes, label: bytes = b"CERTIFICATE") -> bytes:
+    lines = b"".join(binascii.b2a_base64(der[at : at + 48]) for at in range(0, len(der), 48))
+    return b"-----BEGIN %b-----\n%b-----END %b-----\n" % (label, lines, label)
+
+
+def certificates(bundle: bytes) -> dict[bytes, bytes]:
+    """The PEM of each certificate in `bundle`, by its DER. All else, such as a private key, is left behind."""
+    begin, end = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
+    found = {}
+    for piece in bundle.split(begin)[1:]:
+        text, ended, _ = piece.partition(end)
+        with suppress(binascii.Error):
+            if ended and b"-" not in text:
+                found[binascii.a2b_base64(text)] = begin + text + end + b"\n"
+    return found

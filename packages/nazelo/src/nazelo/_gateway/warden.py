@@ -1,0 +1,126 @@
+"""Asks the policy, and holds what is sent to the caps of its answers."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from nazelo._gateway import refusal
+from nazelo._gateway.hosts import origin
+from nazelo._gateway.ledger import Ledger
+from nazelo._gateway.refusal import RefusedError
+from nazelo._journal import Journal
+from nazelo._policy import Egress, Policy, Route, Verdict
+
+_REMEMBERED = 1024
+_REMEMBERED_PATH = 512
+_ASKED = Egress._fields.index("sending_bytes")
+"""The fields before this one make two questions the same. The others are held to the verdict's caps each time."""
+
+_CLOSED = Verdict(False, refusal.FAILED)
+
+
+class Warden:
+    """Once the policy or the sink has failed, every answer is no."""
+
+    def __init__(self, policy: Policy, journal: Journal, ledger: Ledger, fail: Callable[[BaseException], None]) -> None:
+        self.ledger = ledger
+        self.spent: defaultdict[str, int] = defaultdict(int)
+        self._policy = policy
+        self._journal = journal
+        self._fail = fail
+        self._allowed: dict[tuple[object, ...], Verdict] = {}
+
+    def routes(self, host: str) -> Sequence[Route]:
+        try:
+            return self._policy.routes(host)
+        except Exception as error:
+            self._fail(error)
+            return ()
+
+    def judge(self, question: Egress) -> Verdict:
+        """Ask now, and count nothing."""
+        if self._journal.failure:
+            return _CLOSED
+        try:
+            return self._policy.judge(question._replace(spent=self.spent))
+        except Exception as error:
+            # Raised onwards, an OSError of the sink would pass for a lost connection.
+            self._fail(error)
+            return _CLOSED
+
+    def permit(self, question: Egress) -> Verdict:
+        """The verdict that allows `question`. Raises RefusedError."""
+        key: tuple[object, ...] = question[:_ASKED]
+        verdict = self._allowed.get(key)
+        if verdict and self.covers(verdict, question.payload_bytes, question.sending_bytes):
+            return verdict
+        verdict = self.judge(question)
+        if not verdict.allowed:
+            self._deny(question, verdict.reason)
+        if len(self._allowed) >= _REMEMBERED:
+            self._allowed.clear()
+        if len(question.path or "") <= _REMEMBERED_PATH:
+            self._allowed[key] = verdict
+        return verdict
+
+    def deny(self, question: Egress) -> NoReturn:
+        """Refuse what has no route, with the policy's reason."""
+        verdict = self.judge(question)
+        self._deny(question, refusal.NO_ROUTE if verdict.allowed else verdict.reason)
+
+    def covers(self, verdict: Verdict, payload: int, sending: int) -> bool:
+        """Whether `verdict` still holds for `sending` more bytes, which bring the payload to `payload`."""
+        _, _, contract, max_payload, max_total, expires = verdict
+        return (
+            (max_payload is None or payload <= max_payload)
+            and (max_total is None or self.spent.get(contract or "", 0) + max(sending, 1) <= max_total)
+            and (expires is None or time.time() < expires)
+            and self._journal.failure is None
+        )
+
+    def _deny(self, question: Egress, reason: str) -> NoReturn:
+        self.ledger.blocked(question, reason)
+        asked = f"{question.method or ''} {origin(question.scheme, question.host, question.port)}{question.path or ''}"
+        raise RefusedError(403, reason, f"the sandbox's policy does not allow {asked.strip()}")
+
+
+class Passage:
+    """One allowed request, connection or flow. Every byte that leaves for it goes through `charge` first."""
+
+    __slots__ = ("_meter", "_warden", "charged", "payload", "question", "received", "sent", "verdict")
+
+    def __init__(self, warden: Warden, question: Egress) -> None:
+        self.question = question
+        self.payload = self.sent = self.received = 0
+        self.charged = 0
+        """The part of `sent` that went under the present verdict's contract."""
+        self.verdict = warden.permit(question)
+        self._warden = warden
+        self._meter = warden.ledger.meter(question, self.verdict.contract)
+        self._meter.attempts += 1
+
+    def charge(self, sending: int, payload: int) -> None:
+        """Account for `sending` bytes, of which `payload` count towards the payload cap. Raises RefusedError."""
+        warden = self._warden
+        payload += self.payload
+        if not warden.covers(self.verdict, payload, sending):
+            self._ask_again(sending, payload)
+        if contract := self.verdict.contract:
+            warden.spent[contract] += sending
+        self._meter.sent += sending
+        self.sent += sending
+        self.charged += sending
+        self.payload = payload
+
+    def count_received(self, size: int) -> None:
+        self._meter.received += size
+        self.received += size
+
+    def _ask_again(self, sending: int, payload: int) -> None:
+        before = self.verdict.contract
+        self.verdict = self._warden.permit(self.question._replace(payload_bytes=payload, sending_bytes=sending))
+        if self.verdict.contract != before:
+            self._meter = self._warden.ledger.meter(self.question, self.verdict.contract)
+            self._meter.attempts += 1
+            self.charged = 0
