@@ -62,23 +62,17 @@ class HostLink:
 
     def _create(self) -> None:
         mac = routing.VETH_MAC.hex(":")
-        peer = {
-            "ifname": routing.SANDBOX_LINK_NAME,
-            "index": routing.SANDBOX_LINK,
-            "address": mac,
-            "net_ns_fd": self._sandbox_netns_fd,
-        }
+        peer = {"ifname": routing.SANDBOX_LINK_NAME, "address": mac, "net_ns_fd": self._sandbox_netns_fd}
         with _netlink() as host:
             pool = self._free_pool(host)
             for number in random.SystemRandom().sample(range(1, pool.num_addresses - 1), _ATTEMPTS):
-                self.name = f"{LINK_PREFIX}{number}"
+                self.name, self.index = f"{LINK_PREFIX}{number}", routing.FAR_END_INDEX + number
                 try:
-                    host.link("add", ifname=self.name, kind="veth", address=mac, peer=peer)
+                    host.link("add", ifname=self.name, index=self.index, kind="veth", address=mac, peer=peer)
                 except NetlinkError as error:
                     if error.code != errno.EEXIST:
                         raise
                 else:
-                    self.index = socket.if_nametoindex(self.name)
                     self._acquired.callback(in_thread, self._delete)
                     self.sandbox_addresses: tuple[IPv4Address, IPv6Address] = pool[number], IPV6_POOL + number
                     return

@@ -21,7 +21,6 @@ from nazelo._spec import OnDeny
 if TYPE_CHECKING:
     from nazelo._network.filter import Filter
 
-_FAR_END = routing.SANDBOX_LINK + 1
 _TABLE = 100
 _MTU = 65535
 """What was built for loopback must fit."""
@@ -79,13 +78,13 @@ class Lock:
 
     def _build_far_end(self) -> None:
         routes = self._acquired.enter_context(Netlink.here(socket.NETLINK_ROUTE))
-        routes.exchange(routing.add_veth(_FAR_END, self._inside.netns_fd, _MTU))
-        self._filter.program.attach(_FAR_END)
-        routing.bring_up(routes, _FAR_END)
+        routes.exchange(routing.add_veth(self._inside.netns_fd, _MTU))
+        self._filter.program.attach(routing.FAR_END_INDEX)
+        routing.bring_up(routes, routing.FAR_END_INDEX)
 
     def _route_refusals(self) -> None:
-        link = routing.SANDBOX_LINK
         with Netlink.inside(self._inside, socket.NETLINK_ROUTE) as routes:
+            link = routing.sandbox_link(routes)
             # The filter answers from addresses that the door routes to loopback.
             routes.exchange(routing.set_ipv4(link, {routing.ACCEPT_LOCAL: 1, routing.RP_FILTER: routing.LOOSE}))
             routing.bring_up(routes, link)

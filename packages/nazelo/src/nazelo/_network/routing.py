@@ -14,8 +14,8 @@ from nazelo._network.netlink import CREATE, EXCLUSIVE, Netlink, attribute, messa
 Address = IPv4Address | IPv6Address
 
 LOOPBACK_INDEX = 1
-SANDBOX_LINK = 1_000_000
-"""Unlike the other end's index: were they equal, the kernel would take up to a second to notice the carrier."""
+FAR_END_INDEX = 1_000_000
+"""Unlike any index in a sandbox: with one index at both ends, the kernel takes up to a second to notice the carrier."""
 SANDBOX_LINK_NAME = "eth0"
 MAIN_TABLE = 254
 LOCAL_TABLE = 255
@@ -30,7 +30,7 @@ VETH_MAC = bytes.fromhex("026e617a656c")
 """On both ends. A link without ARP sends to its own address, so no neighbour is ever asked for."""
 
 _IFF_UP, _IFF_NOARP, _IFF_MULTICAST = 0x1, 0x80, 0x1000
-_NEWLINK, _NEWADDR, _NEWROUTE, _GETROUTE, _NEWRULE, _DELRULE = 16, 20, 24, 26, 32, 33
+_NEWLINK, _GETLINK, _NEWADDR, _NEWROUTE, _GETROUTE, _NEWRULE, _DELRULE = 16, 18, 20, 24, 26, 32, 33
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_AF_SPEC, _IFLA_NET_NS_FD = 1, 3, 4, 18, 26, 28
 _IFLA_INFO_KIND, _IFLA_INFO_DATA, _VETH_INFO_PEER = 1, 2, 1
 _IFLA_INET_CONF, _IFLA_INET6_ADDR_GEN_MODE, _GENERATE_NONE = 1, 8, b"\1"
@@ -43,7 +43,7 @@ _TO_TABLE, _BLACKHOLE = 1, 6
 _IPV6_OFF = (errno.EACCES, errno.EOPNOTSUPP)
 """By the sysctl, and at boot."""
 
-_NEXT_HOP = {4: IPv4Address("169.254.0.1"), 6: IPv6Address("fe80::1")}
+_NEXT_HOP: dict[int, Address] = {4: IPv4Address("169.254.0.1"), 6: IPv6Address("fe80::1")}
 """Nobody has these addresses. Naming one keeps a scan from filling the neighbour table, which the host shares."""
 
 
@@ -51,12 +51,19 @@ def family_of(address: Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
 
 
-def add_veth(index: int, sandbox_netns_fd: int, mtu: int) -> bytes:
-    """A pair with one end here, at `index`, and the other in the sandbox."""
+def add_veth(sandbox_netns_fd: int, mtu: int) -> bytes:
+    """A pair with one end here, at `FAR_END_INDEX`, and the other in the sandbox."""
     common = text(_IFLA_IFNAME, SANDBOX_LINK_NAME) + attribute(_IFLA_ADDRESS, VETH_MAC) + u32(_IFLA_MTU, mtu)
-    peer = nested(_VETH_INFO_PEER, _link(SANDBOX_LINK), common, u32(_IFLA_NET_NS_FD, sandbox_netns_fd))
+    peer = nested(_VETH_INFO_PEER, _link(0), common, u32(_IFLA_NET_NS_FD, sandbox_netns_fd))
     kind = nested(_IFLA_LINKINFO, text(_IFLA_INFO_KIND, "veth"), nested(_IFLA_INFO_DATA, peer))
-    return message(_NEWLINK, CREATE | EXCLUSIVE, _link(index), common, kind)
+    return message(_NEWLINK, CREATE | EXCLUSIVE, _link(FAR_END_INDEX), common, kind)
+
+
+def sandbox_link(routes: Netlink) -> int:
+    """The index of the sandbox's end."""
+    (link,) = routes.exchange(message(_GETLINK, 0, _link(0), text(_IFLA_IFNAME, SANDBOX_LINK_NAME)))
+    index: int = struct.unpack_from("=4xi", link)[0]
+    return index
 
 
 def bring_up(routes: Netlink, index: int) -> None:

@@ -13,7 +13,7 @@ from nazelo._network import routing
 from nazelo._network.addresses import PROTOCOLS, dialled
 from nazelo._network.namespaces import in_namespace
 from nazelo._network.netlink import DUMP, Netlink, message
-from nazelo._network.routing import SANDBOX_LINK, Address
+from nazelo._network.routing import Address
 from nazelo._spec import Permit
 
 DRAIN_SECONDS = 3
@@ -38,6 +38,7 @@ class SandboxLink:
         with ExitStack() as self._acquired:
             self._routes = self._acquired.enter_context(Netlink.inside(self._inside, socket.NETLINK_ROUTE))
             self._sockets = self._acquired.enter_context(Netlink.inside(self._inside, _SOCK_DIAG))
+            self._link = routing.sandbox_link(self._routes)
             self._lay_out()
             self._acquired = self._acquired.pop_all()
         return self
@@ -50,25 +51,25 @@ class SandboxLink:
         deadline = time.monotonic() + DRAIN_SECONDS
         while self._has_unsent_data() and time.monotonic() < deadline:
             time.sleep(0.005)
-        self._routes.exchange(routing.set_up(SANDBOX_LINK, False))
+        self._routes.exchange(routing.set_up(self._link, False))
 
     def _lay_out(self) -> None:
         # A closed socket that keeps retrying holds the namespace, and so the link, for minutes after a kill -9.
         in_namespace(self._inside.netns_fd, lambda: Path("/proc/sys/net/ipv4/tcp_orphan_retries").write_text("2"))
-        routing.bring_up(self._routes, SANDBOX_LINK)
+        routing.bring_up(self._routes, self._link)
         for address in self._addresses:
-            if routing.try_address(self._routes, SANDBOX_LINK, address):
+            if routing.try_address(self._routes, self._link, address):
                 # The kernel's own ICMP, such as its answer to a late datagram, would be counted against the workload.
                 no_icmp = routing.discard_protocol(routing.family_of(address), _ICMP[address.version])
-                self._routes.exchange(routing.route_over(SANDBOX_LINK, address), no_icmp)
+                self._routes.exchange(routing.route_over(self._link, address), no_icmp)
         if permits := [permit for permit in self._permits if dialled(permit.address).is_loopback]:
             self._reach_host_loopback(permits)
 
     def _reach_host_loopback(self, permits: list[Permit]) -> None:
         """Route just these ports of 127.0.0.0/8 over the link, ahead of the sandbox's own loopback."""
         settings = {routing.ROUTE_LOCALNET: 1, routing.ACCEPT_LOCAL: 1, routing.RP_FILTER: routing.LOOSE}
-        route = routing.route_over(SANDBOX_LINK, self._addresses[0], _HOST_LOOPBACK_TABLE)
-        self._routes.exchange(routing.set_ipv4(SANDBOX_LINK, settings), route)
+        route = routing.route_over(self._link, self._addresses[0], _HOST_LOOPBACK_TABLE)
+        self._routes.exchange(routing.set_ipv4(self._link, settings), route)
         for permit in permits:
             protocol = PROTOCOLS[permit.protocol]
             self._routes.exchange(
