@@ -15,8 +15,13 @@
 
 #define MEMFD_PREFIX "/memfd:"
 
+struct inode {
+    struct stat status;
+    const char *path;
+};
+
 struct inodes {
-    struct stat *at;
+    struct inode *at;
     size_t count;
 };
 
@@ -50,7 +55,8 @@ static struct inodes grant_files(struct words paths)
     if (!granted.at)
         fail("list the allowed executables");
     for (size_t i = 0; i < paths.count; i++)
-        granted.count += grant(paths.at[i], false, LANDLOCK_ACCESS_FS_EXECUTE, &granted.at[granted.count]);
+        if (grant(paths.at[i], false, LANDLOCK_ACCESS_FS_EXECUTE, &granted.at[granted.count].status))
+            granted.at[granted.count++].path = paths.at[i];
     return granted;
 }
 
@@ -77,12 +83,15 @@ void enter_landlock(void)
         fail("enter the Landlock domain");
 }
 
-static bool contains(struct inodes inodes, const struct stat *file)
+/* The path under which `file` is listed, or NULL. Of several hard links, the one that it was reached by. */
+static const char *listed_as(struct inodes inodes, const struct stat *file, const char *real_path)
 {
-    for (size_t i = 0; i < inodes.count; i++)
-        if (inodes.at[i].st_dev == file->st_dev && inodes.at[i].st_ino == file->st_ino)
-            return true;
-    return false;
+    const char *path = NULL;
+    for (const struct inode *each = inodes.at; each < inodes.at + inodes.count; each++)
+        if (each->status.st_dev == file->st_dev && each->status.st_ino == file->st_ino &&
+            (!path || !strcmp(each->path, real_path)))
+            path = each->path;
+    return path;
 }
 
 static bool starts_with(const char *text, const char *prefix)
@@ -91,17 +100,19 @@ static bool starts_with(const char *text, const char *prefix)
 }
 
 /* Stricter than the rules in two ways. Landlock has to let a loader run, for every dynamic program needs it, and it
- * does not govern a memfd. Either would run anything. */
-bool may_execute(int file, const char *real_path)
+ * does not govern a memfd. Either would run anything.
+ *
+ * A rule is on an inode, whatever its name has become. `real_path` is changed to the name that it was listed by. */
+bool may_execute(const struct stat *file, char real_path[PATH_MAX])
 {
-    struct stat status;
     if (!plan.restricted)
         return true;
-    if (fstat(file, &status) < 0)
-        return false;
-    if (contains(files, &status))
+    const char *listed = listed_as(files, file, real_path);
+    if (listed) {
+        strcpy(real_path, listed);
         return true;
-    if (contains(loaders, &status) || starts_with(real_path, MEMFD_PREFIX))
+    }
+    if (listed_as(loaders, file, real_path) || starts_with(real_path, MEMFD_PREFIX))
         return false;
     for (size_t i = 0; i < plan.trees.count; i++)
         if (starts_with(real_path, plan.trees.at[i]))

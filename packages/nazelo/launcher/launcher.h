@@ -7,9 +7,12 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 /* plan.c: what the supervisor asks for. */
+
+#define MAX_CGROUPS 2
 
 struct words {
     char **at; /* Ends with NULL. */
@@ -19,7 +22,8 @@ struct words {
 struct plan {
     struct words argv, environment;
     struct words files, trees, loaders; /* What may be executed, if `restricted`. */
-    struct words cgroups;               /* Descriptors of the files that a process joins them by. */
+    int cgroups[MAX_CGROUPS];           /* Descriptors of the files that a process joins them by. */
+    size_t cgroup_count;
     const char *streams[3];             /* "pipe", "terminal" or a descriptor. */
     int channel, sockets, supervisor;
     bool watched, restricted;
@@ -34,7 +38,7 @@ int inherit(const char *number);
 /* channel.c: a message is one byte of kind, then fields that each end with a NUL. */
 
 enum report { READY = 'R', EXEC = 'X', SUSPENDED = 'S', UNSTARTED = 'U', ENDED = 'E', FAILED = 'F' };
-enum command { GO = 'G', SIGNAL_GROUP = 'g', SIGNAL_LEADER = 'l', KILL_ALL = 'K' };
+enum command { GO = 'G', SIGNAL_GROUP = 'g', SIGNAL_LEADER = 'l' };
 
 #define MAX_MESSAGE_BYTES 49152
 #define MAX_DESCRIPTORS 5
@@ -58,7 +62,7 @@ void release_streams(void);
 int landlock_abi(void);
 void prepare_landlock(void);
 void enter_landlock(void);
-bool may_execute(int file, const char *real_path);
+bool may_execute(const struct stat *file, char real_path[PATH_MAX]);
 
 /* watch.c */
 

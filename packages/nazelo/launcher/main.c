@@ -13,6 +13,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -25,6 +26,11 @@
 
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
+#ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
+#define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP (1UL << 0)
 #endif
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
@@ -52,11 +58,11 @@ static void confine(void)
             listener = install_filter(watch_filter, LENGTH(watch_filter), flags);
         if (listener < 0)
             fail("watch execs through seccomp");
+        /* From Linux 6.6, the caller and the launcher can hand one core back and forth, which is quicker. */
+        ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
     }
     if (plan.restricted)
         prepare_landlock();
-    for (size_t i = 0; i < plan.cgroups.count; i++)
-        inherit(plan.cgroups.at[i]);
 }
 
 static void prepare_waiting(void)
@@ -85,21 +91,33 @@ static void report_ready(void)
         close(fds[--count]);
 }
 
+static void go(const sigset_t *early_signals)
+{
+    if (timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = plan.timeout_s}, NULL) < 0)
+        fail("set the time limit");
+    workload = start_workload();
+    release_streams();
+    for (int number = 1; number < NSIG; number++)
+        if (sigismember(early_signals, number) == 1)
+            kill(workload, number);
+}
+
 static void obey(void)
 {
-    unsigned char command[2];
-    if (recv(plan.channel, command, sizeof command, 0) != sizeof command)
+    static sigset_t early_signals;
+    struct {
+        unsigned char kind, signal;
+    } command;
+    if (recv(plan.channel, &command, sizeof command, 0) != sizeof command)
         _exit(EXIT_SUCCESS);
-    if (command[0] == GO) {
-        if (timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = plan.timeout_s}, NULL) < 0)
-            fail("set the time limit");
-        workload = start_workload();
-        release_streams();
-    } else if (workload && command[0] == KILL_ALL) {
-        kill(-1, SIGKILL);
-    } else if (workload && (command[0] == SIGNAL_LEADER || kill(-workload, command[1]) < 0)) {
-        kill(workload, command[1]);
-    }
+    if (command.kind == GO)
+        go(&early_signals);
+    else if (!workload)
+        sigaddset(&early_signals, command.signal);
+    else if (command.kind == SIGNAL_LEADER || getpgid(workload) != workload)
+        kill(workload, command.signal);
+    else
+        kill(-workload, command.signal);
 }
 
 /* Kills and reaps whatever is left, and only then reports. */

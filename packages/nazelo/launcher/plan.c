@@ -57,8 +57,8 @@ static void set(const char *key, char *value)
         append(&plan.trees, value);
     else if (!strcmp(key, "loader"))
         append(&plan.loaders, value);
-    else if (!strcmp(key, "cgroup"))
-        append(&plan.cgroups, value);
+    else if (!strcmp(key, "cgroup") && plan.cgroup_count < MAX_CGROUPS)
+        plan.cgroups[plan.cgroup_count++] = inherit(value);
     else if (!strcmp(key, "max_processes"))
         plan.max_processes = strtoull(value, NULL, 10);
     else if (!strcmp(key, "max_data_bytes"))

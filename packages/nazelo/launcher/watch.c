@@ -108,7 +108,7 @@ static int examine(struct attempt *attempt, int start, const char *path)
     if (length > 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) && access(handle, X_OK) == 0) {
         real_path[length] = '\0';
         attempt->program_count++;
-        attempt->refused = !may_execute(file, real_path);
+        attempt->refused = !may_execute(&status, real_path);
         if (!attempt->refused) {
             char *interpreter = interpreter_of(handle, line);
             error = interpreter ? examine(attempt, AT_FDCWD, interpreter) : 0;

@@ -72,8 +72,8 @@ static void lower_limit(int resource, rlim_t most)
 /* The launcher stays outside the limits, so that a workload which exhausts them cannot starve it. */
 static void enter_limits(void)
 {
-    for (size_t i = 0; i < plan.cgroups.count; i++)
-        if (write(inherit(plan.cgroups.at[i]), "0", 1) < 0)
+    for (size_t i = 0; i < plan.cgroup_count; i++)
+        if (write(plan.cgroups[i], "0", 1) < 0)
             fail("join the run's cgroup");
     if (plan.max_processes)
         lower_limit(RLIMIT_NPROC, plan.max_processes + 1); /* The kernel counts the launcher too. */

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nazelo._jail.execs import Attempt
@@ -46,18 +47,26 @@ def from_exec_error(command: str, error: int, attempt: Attempt | None) -> Outcom
     return Outcome(NOT_ALLOWED, "not_allowed", f"{text(command)} cannot be run: {os.strerror(error)}")
 
 
-def unseen_toolchain_hint(command: str, view: View, user: User) -> str | None:
-    """The line that would show the sandbox what `command` needs outside."""
-    import json
-
+def with_unseen_toolchain(outcome: Outcome, command: str, view: View, user: User) -> Outcome:
+    """If `command` failed to start and lies partly outside the view, add the line that would show it."""
+    if outcome.hint is not None or outcome.exit_code not in (NOT_ALLOWED, NOT_FOUND):
+        return outcome
     from nazelo._jail.toolchain import toolchain_folders
 
-    names = []
-    for folder in toolchain_folders(os.path.join(view.workspace, command) if "/" in command else command):
-        if not view.shows(str(folder)) and view.access(str(folder)) != "hidden":
-            name = text(f"~/{folder.relative_to(user.home)}" if folder.is_relative_to(user.home) else str(folder))
-            plain = all(character.isalnum() or character in "~/._-+@" for character in name)
-            names.append(name if plain else json.dumps(name, ensure_ascii=False))
-    if not names:
-        return None
-    return f"it needs files that the sandbox does not see; under filesystem, add  read_only: [{', '.join(names)}]"
+    folders = toolchain_folders(os.path.join(view.workspace, command) if "/" in command else command)
+    unseen = [_as_rule(folder, user) for folder in folders if view.access(str(folder)) in (None, "private")]
+    if not unseen:
+        return outcome
+    return outcome._replace(
+        message=outcome.message or f"{text(command)} needs files that the sandbox does not see",
+        hint=f"it is installed outside the sandbox; under filesystem, add  read_only: [{', '.join(unseen)}]",
+    )
+
+
+def _as_rule(folder: Path, user: User) -> str:
+    """As an item of a YAML list."""
+    import json
+
+    name = text(f"~/{folder.relative_to(user.home)}" if folder.is_relative_to(user.home) else str(folder))
+    plain = all(character.isalnum() or character in "~/._-+@" for character in name)
+    return name if plain else json.dumps(name, ensure_ascii=False)

@@ -31,14 +31,13 @@ class Attempt(NamedTuple):
 
 class ExecLog:
     def __init__(self, journal: Journal) -> None:
-        self.first: Attempt | None = None
+        self.last: Attempt | None = None
         self._journal = journal
         self._itemised_bytes: Counter[bool] = Counter()
         self._folded: dict[bool, Counter[tuple[str, ...]]] = {False: Counter(), True: Counter()}
 
     def add(self, fields: list[bytes]) -> None:
-        attempt = Attempt.parse(fields)
-        self.first = self.first or attempt
+        self.last = attempt = Attempt.parse(fields)
         refused = attempt.refused
         if self._itemised_bytes[refused] < MAX_ITEMISED_BYTES:
             size = _size(fields)
@@ -52,8 +51,9 @@ class ExecLog:
     def close(self) -> None:
         for refused, folded in self._folded.items():
             for programs, count in folded.items():
-                item = {"path": programs[0] if programs else "", "argv": [], "pid": None, "count": count}
-                self._note(refused, programs, item | {"truncated": True}, 2 * _size([*map(os.fsencode, programs)]))
+                path = programs[0] if programs else ""
+                item: dict[str, Any] = {"path": path, "argv": [], "pid": None, "truncated": True, "count": count}
+                self._note(refused, programs, item, 2 * _size([*map(os.fsencode, programs)]))
             folded.clear()
 
     def _note(self, refused: bool, programs: tuple[str, ...], item: dict[str, Any], size: int) -> None:

@@ -19,11 +19,12 @@ _ESCAPES = {"\n": "", "n": "\n", "t": "\t", "b": "\b"}
 
 def control_paths(workspace: str, home: str) -> list[str]:
     """Those of the workspace's repository, its worktrees and its submodules. Some do not exist."""
-    top = next((folder for folder in lineage(workspace) if os.path.lexists(f"{folder}/.git")), None)
-    if top is None:
+    tops = [folder for folder in lineage(workspace) if os.path.lexists(f"{folder}/.git")]
+    if not tops:
         return []
     search = _Search(home)
-    search.visit_checkout(top)
+    for top in tops:
+        search.visit_checkout(top)
     return list(search.paths)
 
 
@@ -63,7 +64,7 @@ class _Search:
         return new
 
     def _visit_git_folder(self, folder: str) -> None:
-        if not os.path.isfile(f"{folder}/HEAD") or not self._is_new(folder):
+        if not os.path.isdir(folder) or not self._is_new(folder):
             return
         # In any git folder, a file `commondir` says where the configuration and the hooks really are.
         self.paths[f"{folder}/commondir"] = None
@@ -77,10 +78,15 @@ class _Search:
             self._visit_hooks(f"{folder}/hooks")
         for kind in ("worktrees", "modules"):
             # A submodule's name may hold slashes.
-            for inner, below, files in os.walk(f"{folder}/{kind}"):
-                if "HEAD" in files:
+            for inner, below, files in os.walk(f"{folder}/{kind}", onerror=self._note_closed):
+                if "config" in files or "commondir" in files:
                     below.clear()
                     self._visit_git_folder(inner)
+
+    def _note_closed(self, error: OSError) -> None:
+        """What lies in a folder that cannot be listed is unknown, so all of it is protected."""
+        if isinstance(error, PermissionError):
+            self.paths[error.filename] = None
 
     def _visit_hooks(self, folder: str) -> None:
         self.paths[folder] = None

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from nazelo._errors import HostError, SpecError
+from nazelo._errors import HostError
 from nazelo._inside import Furnishing
 from nazelo._jail import ending
 from nazelo._jail.ending import Ending, Outcome
@@ -84,45 +84,31 @@ class Jail:
                 self._launcher.end()
             restored = self._view.tripwires.restore()
             self._execs.close()
-            cut_short = outcome.cause == "timeout"
-            self._stdio.finish(lambda: not (cut_short or self._stopped or signals.asked_to_end))
-        limits_hit = self._limits.hit() + (["timeout_s"] if cut_short else [])
+            timed_out = outcome.cause == "timeout"
+            self._stdio.finish(lambda: not (timed_out or self._stopped or signals.asked_to_end))
+        outcome = ending.with_unseen_toolchain(outcome, self._spec.command[0], self._view, self._user)
         remarks = [*filter(None, [outcome.message]), *map(text, restored), *self._stdio.losses()]
-        hint = outcome.hint
-        if hint is None and outcome.exit_code in (ending.NOT_ALLOWED, ending.NOT_FOUND):
-            hint = ending.unseen_toolchain_hint(self._spec.command[0], self._view, self._user)
         return Ending(
-            outcome.exit_code,
-            outcome.cause,
-            "; ".join(remarks) or None,
-            hint,
-            limits_hit,
-            self._stdio.describe("stdout"),
-            self._stdio.describe("stderr"),
+            exit_code=outcome.exit_code,
+            cause=outcome.cause,
+            message="; ".join(remarks) or None,
+            hint=outcome.hint,
+            limits_hit=self._limits.hit() + (["timeout_s"] if timed_out else []),
+            stdout=self._stdio.describe("stdout"),
+            stderr=self._stdio.describe("stderr"),
         )
 
     def stop(self) -> None:
         """Kill the workload, or keep it from starting. From any thread or signal handler."""
         self._stopped = True
-        self._launcher.command(Command.KILL_ALL)
+        self._launcher.command(Command.SIGNAL_LEADER, signal.SIGKILL)  # The launcher then kills the rest.
 
     def _set_up(self, stack: ExitStack) -> None:
         spec, processes = self._spec, self._spec.processes or Processes()
         rules = processes.allowed_executables
-        files = spec.files
-        for path in (
-            spec.workspace,
-            *files.read_only,
-            *files.read_write,
-            *files.hidden,
-            *files.protected,
-            *(rules or ()),
-        ):
-            if "\0" in os.fspath(path):
-                raise SpecError(f"the path {os.fspath(path)!r} holds a NUL", hint="remove it")
         self._stdio = Stdio(stack, spec)
         self._user = user = invoking_user()
-        self._view = view = View(os.fspath(spec.workspace), files, self._furnishing.files, user)
+        self._view = view = View(os.fspath(spec.workspace), spec.files, self._furnishing.files, user)
         self._environment = _environment(spec, view.home, self._furnishing.environment)
         self._executables = None if rules is None else Executables(rules, view, user, self._environment["PATH"])
         self._limits = Limits(stack, processes, user)
@@ -139,13 +125,11 @@ class Jail:
         ]
 
     def _supervise(self, signals: Signals) -> Outcome:
-        if self._stopped or signals.asked_to_end:
+        if self._stopped:
             return Outcome(ending.SIGNALLED + signal.SIGKILL, "stopped")
         if self._stdio.terminal is not None:
             self._stdio.terminal.take()
         self._launcher.command(Command.GO)
-        if self._stopped:
-            self.stop()  # That one may have come ahead of the go.
         unstarted = None
         while True:
             self._relay_keys(signals)
@@ -155,7 +139,7 @@ class Jail:
             elif report is Report.SUSPENDED:
                 signals.follow_suspension(self._flush)
             elif report is Report.UNSTARTED:
-                unstarted = ending.from_exec_error(self._spec.command[0], int(fields[0]), self._execs.first)
+                unstarted = ending.from_exec_error(self._spec.command[0], int(fields[0]), self._execs.last)
             elif report is Report.ENDED:
                 return unstarted or self._outcome(int(fields[0]), timed_out=fields[1] == b"1")
 

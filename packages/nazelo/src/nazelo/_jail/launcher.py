@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import socket
 import struct
 import threading
@@ -35,7 +36,6 @@ class Command(bytes, Enum):
     GO = b"G"
     SIGNAL_GROUP = b"g"
     SIGNAL_LEADER = b"l"
-    KILL_ALL = b"K"
 
 
 class Launcher:
@@ -96,8 +96,8 @@ class Launcher:
             self.channel.shutdown(socket.SHUT_RDWR)
         # bwrap outlives PID 1, and PID 1 outlives the rest of its namespace.
         with self._bwrap:
-            if not self._answered:
-                self._bwrap.kill()
+            if not self._answered and self._bwrap.returncode is None:
+                os.killpg(self._bwrap.pid, signal.SIGKILL)  # Its child may be waiting for it.
 
     def _close(self) -> None:
         self.end()

@@ -29,13 +29,20 @@ def trace(path: str) -> tuple[str, dict[str, str]]:
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
             step = f"{real}/{name}"
-            if followed < MAX_LINKS and os.path.islink(step):
+            if followed < MAX_LINKS and (target := link_target(step)):
                 followed += 1
-                links[step] = text = os.readlink(step)
-                names += text.split("/")[::-1]
-                step = "" if text.startswith("/") else real
+                links[step] = target
+                names += target.split("/")[::-1]
+                step = "" if target.startswith("/") else real
             real = step
     return real or "/", links
+
+
+def link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
 
 
 def read_start(path: str, size: int) -> bytes:
@@ -43,7 +50,7 @@ def read_start(path: str, size: int) -> bytes:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return b""
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read(size)
     except (OSError, ValueError):
         return b""

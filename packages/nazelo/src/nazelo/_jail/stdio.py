@@ -65,10 +65,10 @@ class Stdio:
             while not output.finished and not output.wait(GRACE_SECONDS) and patient():
                 pass
             output.finish()
+            if self.terminal is not None:
+                self.terminal.release()  # Its output comes first, and Ctrl-C must be able to end the other waits.
         if self._input is not None:
             self._input.wait(GRACE_SECONDS)
-        if self.terminal is not None:
-            self.terminal.release()
 
     def describe(self, name: str) -> dict[str, Any]:
         """All that a terminal showed, echo included, counts as the first stream that went to it."""

@@ -36,7 +36,7 @@ def _installation(file: str, home: str, shared: set[str]) -> list[str]:
     prefix = os.path.dirname(folder)
     if folder in shared:
         return [file]
-    if os.path.basename(file) == "rustup":
+    if os.path.exists(f"{folder}/rustup"):
         return [folder, *_existing(os.environ.get("RUSTUP_HOME") or f"{home}/.rustup")]
     if prefix == f"{home}/.local":
         return [folder, *_existing(f"{prefix}/lib")]
@@ -50,7 +50,7 @@ def _installation(file: str, home: str, shared: set[str]) -> list[str]:
         return [file[: file.index("/node_modules/")] + "/node_modules"]
     # A version manager's shims start what lies beside them, and a prefix's programs need its libraries.
     is_prefix = os.path.basename(folder) in ("bin", "sbin", "condabin", "libexec") and any(
-        os.path.isdir(f"{prefix}/{name}") for name in ("lib", "libexec", "pkg")
+        os.path.isdir(f"{prefix}/{name}") for name in ("lib", "libexec")
     )
     return [prefix if is_prefix or os.path.basename(folder) == "shims" else folder]
 

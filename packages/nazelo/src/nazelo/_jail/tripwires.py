@@ -4,7 +4,8 @@ The workload can change these. Once it is dead, what it put there is renamed out
 """
 
 import os
-from contextlib import suppress
+
+from nazelo._jail.paths import link_target
 
 
 class Tripwires:
@@ -24,7 +25,7 @@ class Tripwires:
     def restore(self) -> list[str]:
         """Undo the workload's changes, deleting nothing. Returns a sentence about each."""
         changed = {first: None for path, first in self._absent.items() if _may_exist(path)} | {
-            path: target for path, target in self._links.items() if _target(path) != target
+            path: target for path, target in self._links.items() if link_target(path) != target
         }
         return [_put_back(path, target) for path, target in changed.items()]
 
@@ -37,12 +38,6 @@ def _may_exist(path: str) -> bool:
     except OSError:
         pass  # The workload may have closed a folder to us.
     return True
-
-
-def _target(path: str) -> str | None:
-    with suppress(OSError):
-        return os.readlink(path)
-    return None
 
 
 def _put_back(path: str, target: str | None) -> str:

@@ -4,7 +4,7 @@ import os
 import pwd
 from typing import NamedTuple
 
-from nazelo._errors import HostError
+from nazelo._errors import HostError, SpecError
 
 
 class User(NamedTuple):
@@ -21,7 +21,10 @@ class User(NamedTuple):
 
     def expand(self, path: str | os.PathLike[str], workspace: str) -> str:
         """The absolute form of a path in a rule. Links stay as they are."""
-        first, slash, rest = os.fspath(path).partition("/")
+        written = os.fspath(path)
+        if not written or "\0" in written:
+            raise SpecError(f"{written!r} is not a path", hint="remove that rule")
+        first, slash, rest = written.partition("/")
         return os.path.join(workspace, (self.home if first == "~" else first) + slash + rest)
 
 

@@ -47,26 +47,27 @@ class View:
         self._furnish(system.stand_ins(user, self.home) | dict(furnished))
         self._protect_git(user)
         for path in [*self._installation(), *expanded(files.protected)]:
-            self.protect(path)
+            self._protect(path)
         for path in expanded(files.hidden):
             self._hide(path)
 
     def access(self, path: str) -> Access | None:
         """That of the mount which a real path lies on. None on the jail's own read-only root."""
-        return next((self.mounts[step] for step in lineage(path) if step in self.mounts), None)
+        while path and path not in self.mounts:
+            path = path.rpartition("/")[0]
+        return self.mounts.get(path)
 
     def shows(self, path: str) -> bool:
         """Whether a real path inside is the host's."""
         return self.access(path) in ("read_only", "read_write")
 
-    def protect(self, path: str) -> str:
-        """Where the workload could change or replace `path`, see that it cannot. Returns the real path."""
+    def _protect(self, path: str) -> None:
+        """Where the workload could change or replace `path`, see that it cannot."""
         real = self._hold_links(path)
-        if self.access(real) == "read_write" and os.path.exists(real):
+        if self.access(real) == "read_write" and _exists(real):
             self._pin_parents(real)
             self.mounts[real] = "read_only"
             self.rules["protected"].append(real)
-        return real
 
     def _show(self, path: str, access: Access) -> str:
         real, links = trace(path)
@@ -100,7 +101,9 @@ class View:
         listed: dict[Access, list[str]] = {"read_write": read_write, "read_only": read_only}
         for access, paths in listed.items():
             for path in paths:
-                if os.path.exists(path):
+                # A read_only path that we miss in a writable folder would be left writable.
+                overlaid = access == "read_only" and any(within(path, folder) for folder in writable)
+                if _exists(path) if overlaid else os.path.exists(path):
                     _check_listed(path, writable)
                     self.rules[access].append(self._show(path, access))
                 else:
@@ -137,7 +140,7 @@ class View:
             real = trace(path)[0]
             if real in listed or any(within(real, folder) for folder in inner):
                 continue
-            self.protect(path)
+            self._protect(path)
             if self.access(real) == "read_write" and not os.path.lexists(real):
                 first_absent = [step for step in lineage(real) if not os.path.lexists(step)][-1]
                 self._pin_parents(first_absent)
@@ -158,7 +161,8 @@ class View:
             mount: access for mount, access in self.mounts.items() if access == "private" or not within(mount, real)
         }
         self.files = {file: data for file, data in self.files.items() if not within(file, real)}
-        if self.shows(real) and os.path.exists(real):
+        exists = _exists if self.access(real) == "read_write" else os.path.exists
+        if self.shows(real) and exists(real):
             self._pin_parents(real)
             self.mounts[real] = "hidden"
             self.rules["hidden"].append(real)
@@ -190,6 +194,20 @@ def _checked_workspace(path: str, user: User) -> str:
         )
     _check_mountable(real)
     return real
+
+
+def _exists(real: str) -> bool:
+    """An earlier workload may have closed a folder, so that we miss what is in it and this one can open it again."""
+    try:
+        os.stat(real)
+    except PermissionError:
+        raise SpecError(
+            f"cannot protect {real}, because a folder on the way to it is closed to this user",
+            hint="open that folder with chmod u+rx",
+        ) from None
+    except OSError:
+        return False
+    return True
 
 
 def _check_mountable(real: str) -> None:
