@@ -34,8 +34,8 @@ verify_chain() {
 
 # Shows what a run's entries of one type list: `sealed RUN_ID EVENT_TYPE`.
 sealed() {
-    litatoli query --log-file chain.jsonl --expected-pubkey "$pubkey" --run-id "$1" --event-type "$2" --json |
-        python3 "$repository/examples/payloads.py" | tee "$scratch/shown"
+    litatoli query --log-file chain.jsonl --expected-pubkey "$pubkey" --run-id "$1" --event-type "$2" --json >found
+    python3 "$repository/examples/payloads.py" <found | tee "$scratch/shown"
 }
 
 live=false output=

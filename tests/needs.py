@@ -1,7 +1,10 @@
 """A test that lacks something is skipped with the reason. Under NAZELO_TRUST_REQUIRE_E2E=1 it fails instead."""
 
+import functools
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,3 +29,13 @@ def need_program(name):
     path = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
     need(path, f"this test needs {name}, which is not installed")
     return path
+
+
+def need_ebpf():
+    reason = _why_no_ebpf()
+    need(not reason, reason)
+
+
+@functools.cache
+def _why_no_ebpf():
+    return subprocess.check_output([sys.executable, ROOT / "examples/ci/why_no_ebpf.py"], text=True).strip()

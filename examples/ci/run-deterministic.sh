@@ -9,7 +9,8 @@ skip() {
     echo "SKIPPED: $*"
     exit 0
 }
-((EUID == 0)) || skip "direct mode needs root"
+reason=$(python3 "$here/why_no_ebpf.py")
+[[ -z $reason ]] || skip "$reason"
 
 # The server ends when this script does, because that closes its stdin.
 coproc server { exec python3 "$here/local_server.py"; }

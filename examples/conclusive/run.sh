@@ -35,7 +35,7 @@ step "The chain verifies under the pinned key, up to the head in the receipt"
 verify_chain
 
 step "The run's entries"
-show litatoli query --log-file chain.jsonl --expected-pubkey "$pubkey" --run-id RUN-CONCLUSIVE
+show litatoli query --log-file chain.jsonl --expected-pubkey "$pubkey" --run-id RUN-CONCLUSIVE | cut -c 1-140
 if [[ $mode == direct ]]; then
     expect '^11 entries with run_id=RUN-CONCLUSIVE'
 else
