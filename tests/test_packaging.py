@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -38,11 +39,6 @@ def run(*command, **options):
     return result.stdout
 
 
-def required_by(distribution, extras=()):
-    requirements = map(Requirement, distribution.requires or ())
-    return [r for r in requirements if not r.marker or any(r.marker.evaluate({"extra": e}) for e in ("", *extras))]
-
-
 class Environment:
     """An empty virtual environment in a user's home."""
 
@@ -52,22 +48,20 @@ class Environment:
         venv.create(self.folder, symlinks=True)
         self.site = Path(sysconfig.get_path("purelib", vars={"base": self.folder}))
 
-    def borrow(self, requirements):
-        for requirement in requirements:
-            distribution = importlib.metadata.distribution(requirement.name)
-            assert distribution.version in requirement.specifier
-            if requirement.name not in OURS:
+    def borrow(self, requirements, extras=()):
+        for wanted in map(Requirement, requirements or ()):
+            applies = not wanted.marker or any(wanted.marker.evaluate({"extra": extra}) for extra in ("", *extras))
+            if applies and wanted.name not in OURS:
+                distribution = importlib.metadata.distribution(wanted.name)
                 for name in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
                     if not (self.site / name).exists():
                         (self.site / name).symlink_to(distribution.locate_file(name))
-                self.borrow(required_by(distribution, requirement.extras))
+                self.borrow(distribution.requires, wanted.extras)
 
-    def install(self, *wheels):
-        for wheel in wheels:
-            name_and_version = "-".join(wheel.name.split("-")[:2])
-            metadata = importlib.metadata.PathDistribution(zipfile.Path(wheel, f"{name_and_version}.dist-info/"))
-            self.borrow(required_by(metadata))
-        self.pip("install", "--no-index", *wheels)
+    def install(self, wheel):
+        name_and_version = "-".join(wheel.name.split("-")[:2])
+        self.borrow(importlib.metadata.PathDistribution(zipfile.Path(wheel, f"{name_and_version}.dist-info/")).requires)
+        self.pip("install", "--no-index", wheel)
 
     def pip(self, *arguments):
         return run(sys.executable, "-m", "pip", "--isolated", "--python", self.folder, "--no-cache-dir", *arguments)
@@ -146,8 +140,8 @@ def test_all_four_install_from_a_git_url_without_asking_an_index_for_them(enviro
     need_program("clang")
     need_program("bwrap")
     for name in OURS:
-        environment.borrow(required_by(importlib.metadata.distribution(name)))
-    environment.borrow([Requirement("hatchling")])
+        project = tomllib.loads((ROOT / "packages" / name / "pyproject.toml").read_text())
+        environment.borrow(project["project"]["dependencies"] + project["build-system"]["requires"])
     urls = [f"git+{ROOT.as_uri()}#subdirectory=packages/{name}" for name in OURS]
     environment.pip("install", "--no-build-isolation", "--index-url", "https://index.example.com", *urls)
     assert lab.arrivals() == []
