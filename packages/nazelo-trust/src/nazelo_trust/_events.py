@@ -66,6 +66,7 @@ class Permit(Struct):
 class GrantedContract(Struct):
     name: str
     target: str
+    enforced: list[str]
     unenforced: list[str]
 
 
@@ -89,7 +90,8 @@ class Exec(Struct):
 
 class Request(Struct):
     method: str | None
-    target: str
+    target: str | None
+    """None only in the row that a flood of refusals is folded into."""
     status: int | None
     sent_bytes: Amount
     received_bytes: Amount
@@ -117,10 +119,11 @@ class SecretUses(Struct):
 
 
 class Execution(Struct):
-    path: str | None
+    path: str
     argv: list[str]
     resolved: str | None = None
     """None where nothing could be executed, as in a search along PATH."""
+    interpreters: list[str] = []
     reason: str | None = None
     count: Amount = 1
 

@@ -11,7 +11,7 @@ from nazelo_trust._audit.decisions import Decisions
 from nazelo_trust._audit.grant import grant_detail, grant_problems
 from nazelo_trust._audit.lifecycle import Lifecycle
 from nazelo_trust._audit.processes import Processes
-from nazelo_trust._audit.result import Check, Findings, counted
+from nazelo_trust._audit.result import MAX_QUOTED, Check, Findings, clip, counted
 from nazelo_trust._audit.traffic import Requests, Secrets, Traffic
 
 POLICY_CHECKS = ("decisions", "grant", "traffic", "requests", "secrets", "processes")
@@ -155,4 +155,4 @@ def _unenforced(grant: events.Grant) -> list[str]:
     for contract in grant.contracts:
         if contract.unenforced:
             names[", ".join(contract.unenforced)].append(contract.name)
-    return [f"Not enforced for {', '.join(contracts)}: {limits}." for limits, contracts in names.items()]
+    return [f"Not enforced for {clip(', '.join(each), MAX_QUOTED)}: {limits}." for limits, each in names.items()]

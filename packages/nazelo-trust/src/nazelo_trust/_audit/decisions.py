@@ -1,5 +1,6 @@
 """Does each sealed decision follow from the BIM? Its ALLOWs are then what all enforcement is held to."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address
@@ -27,7 +28,7 @@ class Decisions:
         self._findings = findings
         self._context: pimatika.Context | None = None
         self._by_destination: dict[tuple[object, ...], Allow] = {}
-        self._by_request: dict[tuple[object, ...], Allow] = {}
+        self._by_origin: defaultdict[tuple[str, str | None], dict[str | None, Allow]] = defaultdict(dict)
         self._verdicts = {"ALLOW": 0, "DENY": 0}
 
     def add(self, seq: int, sealed: events.Decision, record: Mapping[str, Any]) -> None:
@@ -48,7 +49,8 @@ class Decisions:
             scheme, host, port, _ = request.target
             allow = Allow(request, context, sealed.contract, time)
             self._by_destination.setdefault((host, port, _transport(scheme), sealed.contract), allow)
-            self._by_request.setdefault((scheme, host, port, request.method, sealed.contract), allow)
+            origin = str(pimatika.Target(scheme, host, port))
+            self._by_origin[origin, sealed.contract].setdefault(request.method, allow)
 
     def check(self) -> Check:
         allowed, denied = self._verdicts.values()
@@ -65,8 +67,9 @@ class Decisions:
     def for_destination(self, host: str, port: int | None, protocol: str | None, contract: str | None) -> Allow | None:
         return self._by_destination.get((host, port, protocol, contract))
 
-    def for_request(self, target: pimatika.Target, method: str | None, contract: str | None) -> Allow | None:
-        return self._by_request.get((*target[:3], method, contract))
+    def for_origin(self, origin: str, contract: str | None) -> Mapping[str | None, Allow]:
+        """By method. Origins are compared as text, so no second parser can read another host from one."""
+        return self._by_origin.get((origin, contract), {})
 
     def refusal(self, allow: Allow, **changes: Any) -> str | None:
         """Why `allow` would not have been given for a request that differs in these fields."""

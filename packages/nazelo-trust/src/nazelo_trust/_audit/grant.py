@@ -9,6 +9,8 @@ from nazelo_trust import _events as events
 from nazelo_trust._audit.decisions import Decisions
 from nazelo_trust._audit.result import counted
 
+_SEEN_ONLY_BY_THE_GATEWAY = frozenset({"host", "method", "path"})
+
 
 def grant_problems(grant: events.Grant, bim: pimatika.Bim, decisions: Decisions) -> Iterator[str]:
     """What `grant` holds beyond the BIM, or beyond the decisions that were sealed before it."""
@@ -27,6 +29,8 @@ def grant_problems(grant: events.Grant, bim: pimatika.Bim, decisions: Decisions)
     for granted in grant.contracts:
         if granted.name not in contracts or str(contracts[granted.name].target) != granted.target:
             yield f"the BIM opens no contract {granted.name} for {granted.target} to this run"
+        if grant.mode == "direct" and (claimed := _SEEN_ONLY_BY_THE_GATEWAY.intersection(granted.enforced)):
+            yield f"direct mode cannot enforce {', '.join(sorted(claimed))}, as it claims for {granted.name}"
     for permit in grant.permits:
         if problem := _permit_problem(permit, contracts.get(permit.contract or ""), decisions):
             yield f"the permit for {permit.host} ({permit.address}) port {permit.port}/{permit.protocol} {problem}"

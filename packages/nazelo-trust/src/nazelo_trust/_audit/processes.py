@@ -1,6 +1,6 @@
 """Did the jail hold the BIM's `process` rules, and did every program that started lie within them?"""
 
-from pathlib import PurePosixPath
+from posixpath import normpath
 
 import pimatika
 from nazelo_trust import _events as events
@@ -16,6 +16,7 @@ class Processes:
         self._rules = bim.process
         self._findings = findings
         self._opened: frozenset[str] | None = None
+        self._trees: tuple[str, ...] = ()
         self._started = self._refused = 0
 
     def add_jail(self, seq: int, jail: events.Jail) -> None:
@@ -33,6 +34,7 @@ class Processes:
         for rule in sorted({each.rule for each in jail.allowed_executables} - set(self._rules.allowed_executables)):
             self._findings.add(f"the jail allowed {rule}, which the BIM does not list", seq)
         self._opened = frozenset(path for each in jail.allowed_executables for path in each.resolved)
+        self._trees = tuple(path for path in self._opened if path.endswith("/"))
 
     def add_started(self, seq: int, execution: events.Execution) -> None:
         if execution.resolved is None:
@@ -53,6 +55,4 @@ class Processes:
         )
 
     def _may_run(self, path: str) -> bool:
-        if self._opened is None or path in self._opened:
-            return True
-        return any(f"{folder}/".replace("//", "/") in self._opened for folder in PurePosixPath(path).parents)
+        return self._opened is None or path in self._opened or normpath(path).startswith(self._trees)

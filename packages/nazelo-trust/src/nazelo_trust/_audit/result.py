@@ -13,7 +13,7 @@ MEANINGS: dict[Verdict, str] = {
 }
 
 MAX_PROBLEMS = 10
-MAX_PROBLEM_LENGTH = 400
+MAX_QUOTED = 400
 
 
 class Check(NamedTuple):
@@ -59,7 +59,7 @@ class Findings:
     def add(self, problem: str, seq: int | None = None) -> None:
         self._count += 1
         if len(self._problems) < MAX_PROBLEMS:
-            self._problems.append(clip(problem if seq is None else f"entry {seq}: {problem}", MAX_PROBLEM_LENGTH))
+            self._problems.append(clip(problem if seq is None else f"entry {seq}: {problem}", MAX_QUOTED))
 
     def check(self, detail: str, status: Status = "passed") -> Check:
         """The failed check if there was any problem, and otherwise one with this `detail` and `status`."""

@@ -1,7 +1,6 @@
 """Did anything go out that was not allowed? What the enforcer reported, held to the ALLOWs and the BIM."""
 
 from collections import Counter
-from functools import lru_cache
 
 import pimatika
 from nazelo_trust import _events as events
@@ -19,7 +18,7 @@ class Requests:
         self._forwarded = self._refused = 0
 
     def add(self, seq: int, row: events.Request) -> None:
-        if row.reason and not row.sent_bytes:
+        if not row.sent_bytes and (row.reason or row.status is None):
             self._refused += row.count
             return
         self._forwarded += row.count
@@ -40,15 +39,16 @@ class Requests:
         )
 
     def _problem(self, row: events.Request) -> str | None:
-        target = _as_sent(row.target)
-        allow = target and self._decisions.for_request(target, row.method, row.contract)
-        if not target or not allow:
+        scheme, _, rest = (row.target or "").partition("://")
+        authority, _, path = rest.partition("/")
+        allow = self._decisions.for_origin(f"{scheme}://{authority}", row.contract).get(row.method)
+        if allow is None or row.method is None:
             return "was forwarded with no earlier ALLOW"
+        # What is left of a path that was too long to seal could be judged otherwise than the whole.
+        target = allow.request.target if row.truncated else allow.request.target._replace(path=f"/{path}")
         self._sent[target.host, target.port] += row.sent_bytes
         # A request that was cut off states the body that it wanted to send, not the one that left.
         body_bytes = 0 if row.reason else row.body_bytes
-        if row.truncated:
-            target = allow.request.target
         reason = self._decisions.refusal(allow, target=target, payload_bytes=body_bytes)
         return reason and f"was forwarded, but the BIM refuses it: {reason}"
 
@@ -64,10 +64,9 @@ class Secrets:
 
     def add(self, seq: int, use: events.SecretUse) -> None:
         self._uses += use.count
-        target = _as_sent(use.target)
         if use.contract not in self._contracts.get(use.name, ()):
             self._findings.add(f"the BIM gives contract {use.contract} no secret {use.name}", seq)
-        elif not target or not self._decisions.for_destination(target.host, target.port, "tcp", use.contract):
+        elif not self._decisions.for_origin(use.target, use.contract):
             self._findings.add(f"{use.name} went to {use.target} with no earlier ALLOW under {use.contract}", seq)
 
     def check(self) -> Check:
@@ -84,20 +83,18 @@ class Traffic:
         self._detail: str | None = None
 
     def add(self, seq: int, allowed: events.Allowed, grant: events.Grant) -> None:
-        permits: dict[object, events.Permit] = {
-            (p.address, p.port, p.protocol, name): p for p in grant.permits for name in (None, p.contract)
-        }
+        permitted = {(each.address, each.port, each.protocol, each.contract) for each in grant.permits}
         spent: Counter[str | None] = Counter()
         for count in allowed.destinations:
             if grant.mode == "direct":
-                permit = permits.get((count.address, count.port, count.protocol, count.contract))
-                problem = None if permit else "which has no permit, and so no ALLOW"
+                held = (count.address, count.port, count.protocol, count.contract) in permitted
+                problem = None if held else "which has no permit, and so no ALLOW"
                 # The kernel's `bytes` include headers and retransmissions, which no budget charges.
                 charged = count.bytes if count.payload_bytes is None else count.payload_bytes
-                spent[permit.contract if permit else None] += charged or 0
             else:
                 problem = self._problem(count) if grant.mode == "proxy" else "in a run with no network"
-                spent[count.contract] += max(count.bytes or 0, count.payload_bytes or 0)
+                charged = max(count.bytes or 0, count.payload_bytes or 0)
+            spent[count.contract] += charged or 0
             if problem:
                 self._findings.add(f"{counted(count.bytes or 0, 'byte')} went to {count}, {problem}", seq)
         for name, budget in self._budgets.items():
@@ -118,19 +115,3 @@ class Traffic:
             return "which has no ALLOW" + (f" under contract {count.contract}" if count.contract else "")
         reason = count.address and self._decisions.refusal_at(allow, count.address)
         return f"at {count.address}, which the BIM refuses: {reason}" if reason else None
-
-
-def _as_sent(url: str) -> pimatika.Target | None:
-    """A target with its path as the server received it, which may be one that `parse_target` refuses."""
-    scheme, _, rest = url.partition("://")
-    authority, _, path = rest.partition("/")
-    origin = _origin(f"{scheme}://{authority}")
-    return origin and origin._replace(path=f"/{path}")
-
-
-@lru_cache(maxsize=1024)
-def _origin(url: str) -> pimatika.Target | None:
-    try:
-        return pimatika.parse_target(url)
-    except pimatika.PimatikaError:
-        return None

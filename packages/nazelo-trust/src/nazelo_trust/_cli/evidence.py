@@ -1,7 +1,9 @@
 """The commands that read evidence. Each loads its own part only when it is called, and none needs NaZelo."""
 
 import json
+import os
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,7 +61,7 @@ def verify(
         )
     else:
         raise TrustError("name one run to audit", hint="pass --bundle alone, or --bim and --run-id with --log-file")
-    print(_json(result) if as_json else "\n".join(map(plain, _lines(result))), flush=True)
+    _show(_json(result) if as_json else "\n".join(map(plain, _lines(result))))
     raise typer.Exit(0 if result.ok else _NO)
 
 
@@ -74,7 +76,7 @@ def export(
 
     with _refusing_a_bad_chain():
         count = export(log_file or default_chain(), run_id=run_id, bim=bim, output=output)
-    print(plain(f"wrote {output}: the BIM and {count} entries with run_id={run_id}"), flush=True)
+    _show(plain(f"wrote {output}: the BIM and {count} entries with run_id={run_id}"))
     say(plain(f"audit it with: nazelo-trust verify --bundle {shlex.quote(str(output))} --expected-pubkey KEY") + "\n")
 
 
@@ -100,7 +102,7 @@ def report(
         bim_pubkey=bim_pubkey,
         receipt=receipt,
     )
-    print(_json(result) if as_json else plain(f"wrote {output}: {result.verdict}"), flush=True)
+    _show(_json(result) if as_json else plain(f"wrote {output}: {result.verdict}"))
     if result.verdict == "partial":
         say("some checks were not made; --bim and --expected-pubkey give the full audit\n")
     raise typer.Exit(0 if result.verdict in ("verified", "partial") else _NO)
@@ -118,7 +120,7 @@ def runs(
     with _refusing_a_bad_chain():
         found = list_runs(chain, expected_pubkey=expected_pubkey) if log_file or chain.exists() else []
     if as_json:
-        print(json.dumps(msgspec.to_builtins(found), indent=2), flush=True)
+        _show(json.dumps(msgspec.to_builtins(found), indent=2))
         return
     if not found:
         say(plain(f"no runs on {chain}") + "\n")
@@ -132,7 +134,18 @@ def runs(
         rows.append(
             [run.run_id, f"{run.started[:19]}Z", outcome, run.mode or "-", str(run.allowed), str(run.denied), command]
         )
-    print("\n".join(_aligned(rows)), flush=True)
+    _show("\n".join(_aligned(rows)))
+
+
+def _show(result: str) -> None:
+    """A reader that has gone away must not change the exit status, which is the verdict."""
+    try:
+        print(result, flush=True)
+    except OSError as error:
+        # What is still buffered would fail once more as the interpreter exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
 
 
 @contextmanager

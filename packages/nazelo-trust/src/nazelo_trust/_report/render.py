@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
 import jinja2
@@ -19,7 +20,7 @@ _STATUSES = {"passed": "passed", "failed": "failed", "unfinished": "unfinished",
 
 # A backtick ends a code span. Renderers differ on whether a backslash before a pipe protects it, and on tags in tables.
 _UNSAFE_IN_CODE = re.compile(r"`|(?<=\\)\||<(?=[\w/!?])")
-_ACTIVE_IN_PROSE = re.compile(r"[\\`*_\[\]<>|~&$#@]|:(?=/|[\w+-]+:)|(?<=www)\.")
+_ACTIVE_IN_PROSE = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|:(?=/|[\w+-]+:)|(?<=www)\.")
 
 
 class _Code(str):
@@ -27,6 +28,12 @@ class _Code(str):
 
 
 def render(form: Format, audit: Audit, story: Story) -> str:
+    headline, meaning = _HEADLINES[audit.verdict], MEANINGS[audit.verdict]
+    return _template(form).render(audit=audit, story=story, headline=headline, meaning=meaning, statuses=_STATUSES)
+
+
+@cache
+def _template(form: Format) -> jinja2.Template:
     finalize: Callable[[object], object] = _html_text if form == "html" else _markdown_text
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -46,13 +53,7 @@ def render(form: Format, audit: Audit, story: Story) -> str:
         "number": _number,
         "size": _size,
     }
-    return environment.get_template(f"report.{form}.jinja").render(
-        audit=audit,
-        story=story,
-        headline=_HEADLINES[audit.verdict],
-        meaning=MEANINGS[audit.verdict],
-        statuses=_STATUSES,
-    )
+    return environment.get_template(f"report.{form}.jinja")
 
 
 def _html_text(value: object) -> object:
@@ -61,7 +62,9 @@ def _html_text(value: object) -> object:
 
 
 def _markdown_text(value: object) -> object:
-    return value if isinstance(value, _Code) else _ACTIVE_IN_PROSE.sub(r"\\\g<0>", plain(str(value)))
+    if isinstance(value, _Code):
+        return value
+    return _ACTIVE_IN_PROSE.sub(lambda found: f"&#{ord(found[0])};", plain(str(value)))
 
 
 def _code(value: object) -> _Code:

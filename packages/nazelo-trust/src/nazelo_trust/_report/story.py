@@ -14,7 +14,8 @@ from nazelo_trust._audit.result import clip, counted
 
 MAX_ROWS = 100
 MAX_BARS = 20
-MAX_LIVE_MOMENTS = 40
+MAX_MOMENTS = 15
+"""Of each kind, so that a long stream of requests crowds no denial out of the timeline."""
 MAX_TEXT = 300
 
 Row = TypeVar("Row", bound=Hashable)
@@ -76,7 +77,7 @@ class Story:
         self.programs: Table[tuple[str, str]] = Table()
         self.refused_programs: Table[tuple[str, str, str]] = Table()
         self.secrets: Table[tuple[str, str, str]] = Table()
-        self._live_moments = 0
+        self._moments: Counter[tuple[str, Tone]] = Counter()
 
     def add(self, entry: litatoli.Entry, event: msgspec.Struct | None) -> None:
         time = datetime.fromisoformat(entry.timestamp)
@@ -84,11 +85,11 @@ class Story:
         told = self._keep(event)
         if told is None:
             return
-        self._live_moments += entry.event_type in events.LIVE
-        if entry.event_type in events.LIVE and self._live_moments > MAX_LIVE_MOMENTS:
+        tone, label, text = told
+        self._moments[entry.event_type, tone] += 1
+        if self._moments[entry.event_type, tone] > MAX_MOMENTS:
             self.omitted_moments += 1
-        elif len(self.timeline) < MAX_LIVE_MOMENTS + len(events.LIFECYCLE):
-            tone, label, text = told
+        else:
             self.timeline.append(Moment((time - self.started).total_seconds(), tone, label, _short(text)))
 
     @property
@@ -133,7 +134,9 @@ class Story:
             case events.Requests():
                 for row in event.requests:
                     outcome = row.reason or str(row.status or "no answer")
-                    self.requests.add((_short(row.method or ""), _short(row.target), _short(outcome)), row.count)
+                    self.requests.add(
+                        (_short(row.method or ""), _short(row.target or "other targets"), _short(outcome)), row.count
+                    )
                 return "plain", counted(sum(row.count for row in event.requests), "request"), ""
             case events.SecretUses():
                 for use in event.uses:
@@ -185,21 +188,23 @@ def _bars(counts: list[events.Count]) -> list[Bar]:
         received[str(count)] += count.received_bytes or 0
     seen = any(count.received_bytes is not None for count in counts)
     names = sorted(sent, key=lambda name: -sent[name] - received[name])
-    groups = {_short(name): [name] for name in names[:MAX_BARS]}
+    groups = [(_short(name), [name]) for name in names[:MAX_BARS]]
     if rest := names[MAX_BARS:]:
-        groups[counted(len(rest), "other destination")] = rest
+        groups.append((counted(len(rest), "other destination"), rest))
     return [
         Bar(label, sum(sent[name] for name in group), sum(received[name] for name in group) if seen else None)
-        for label, group in groups.items()
+        for label, group in groups
     ]
 
 
 def _program(execution: events.Execution) -> tuple[str, str]:
-    return _short(execution.resolved or execution.path or ""), _short(shlex.join(execution.argv))
+    """The file that ran, or the one that was refused, which may be a script's interpreter; and the arguments."""
+    path = execution.interpreters[-1] if execution.reason and execution.interpreters else execution.resolved
+    return _short(path or execution.path), _short(shlex.join(execution.argv))
 
 
 def _paths(executions: list[events.Execution]) -> str:
-    return ", ".join(dict.fromkeys((each.path or "").rpartition("/")[2] for each in executions))
+    return ", ".join(dict.fromkeys(each.path.rpartition("/")[2] for each in executions))
 
 
 def _short(text: str) -> str:

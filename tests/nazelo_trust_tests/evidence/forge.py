@@ -1,0 +1,99 @@
+"""The golden runs, and a runner who holds a key and signs whatever it likes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import litatoli
+import nazelo_trust
+
+GOLDEN = Path(__file__).parent.parent / "golden"
+GOLDEN_KEY = (GOLDEN / "pubkey.txt").read_text().strip()
+CHAIN = GOLDEN / "chain.jsonl"
+BIMS = {
+    "RUN-PROXY": GOLDEN / "proxy.signed.yaml",
+    "RUN-KILLED": GOLDEN / "proxy.signed.yaml",
+    "RUN-DIRECT": GOLDEN / "direct.signed.yaml",
+}
+
+DECISION = "PIMATIKA_EGRESS_DECISION"
+SEAL = "nazelo.run.sealed"
+ROWS = {
+    "sandbox.egress.requests": "requests",
+    "sandbox.secret.used": "uses",
+    "sandbox.process.exec": "execs",
+    "sandbox.process.denied": "execs",
+    "sandbox.egress.allowed": "destinations",
+    "sandbox.network.blocked": "destinations",
+}
+
+
+def failures(audit):
+    """The problems of each failed check, as one text."""
+    return {check.name: "\n".join(check.problems) for check in audit.checks if check.status == "failed"}
+
+
+def statuses(audit):
+    return {check.name: check.status for check in audit.checks}
+
+
+class Forgery:
+    """A real run's events, to be changed and then sealed again with a true count and digest."""
+
+    def __init__(self, run_id, folder, keys):
+        entries = [entry for entry in map(json.loads, CHAIN.read_bytes().splitlines()) if entry["run_id"] == run_id]
+        self.events = [(entry["event_type"], entry["payload"]) for entry in entries]
+        self.run_id, self.bim, self.keys = run_id, BIMS[run_id], keys
+        self.chain = folder / "forged.jsonl"
+        self.seal_changes = {}
+
+    def payload(self, kind, **fields):
+        """The first payload of this type that has these values."""
+        return next(payload for each, payload in self.events if each == kind and fields.items() <= payload.items())
+
+    def row(self, kind, **fields):
+        rows = (row for each, payload in self.events if each == kind for row in payload[ROWS[kind]])
+        return next(row for row in rows if fields.items() <= row.items())
+
+    def index(self, kind):
+        return [each for each, _ in self.events].index(kind)
+
+    def drop(self, kind, **fields):
+        self.events = [each for each in self.events if each[0] != kind or not fields.items() <= each[1].items()]
+
+    def move(self, kind, *, before):
+        moved = self.events.pop(self.index(kind))
+        self.events.insert(self.index(before), moved)
+
+    def sign(self):
+        """Write the chain, and return its entries."""
+        self.chain.unlink(missing_ok=True)
+        end = self.index(SEAL) if any(kind == SEAL for kind, _ in self.events) else len(self.events)
+        with litatoli.Chain(self.chain, self.keys) as chain:
+            entries = chain.append_many(self._as_events(self.events[:end]))
+            digest = litatoli.RunDigest()
+            for entry in entries:
+                digest.add(entry)
+            if end < len(self.events):
+                self.events[end][1].update({"entries": digest.count, "digest": digest.hex} | self.seal_changes)
+            return entries + chain.append_many(self._as_events(self.events[end:]))
+
+    def rotate_key(self):
+        command = [Path(sys.executable).with_name("litatoli"), "rotate-key", "--log-file", self.chain]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def audit(self, **options):
+        self.sign()
+        return self.audit_as_it_is(**options)
+
+    def audit_as_it_is(self, **options):
+        defaults = {"bim": self.bim, "expected_pubkey": self.keys.public_key, "bim_pubkey": GOLDEN_KEY}
+        return nazelo_trust.audit(self.chain, run_id=self.run_id, **defaults | options)
+
+    def flags(self):
+        keys = ["--expected-pubkey", self.keys.public_key, "--bim-pubkey", GOLDEN_KEY]
+        return ["--bim", self.bim, "--log-file", self.chain, "--run-id", self.run_id, *keys]
+
+    def _as_events(self, events):
+        return [litatoli.Event(kind, payload, self.run_id) for kind, payload in events]
