@@ -53,6 +53,8 @@ command -v nazelo-trust >/dev/null || PATH=$repository/.venv/bin:$PATH
 command -v nazelo-trust >/dev/null || die "nazelo-trust is not installed: scripts/demo installs it"
 PATH=$(dirname "$(realpath "$(command -v nazelo-trust)")"):$PATH # So python3 is the one that has our packages.
 
+[[ -z ${SUDO_UID:-} ]] || export PYTHONDONTWRITEBYTECODE=1 # Or the user's checkout gets folders of root's.
+
 if $live; then
     denied_address=1.1.1.1
 else

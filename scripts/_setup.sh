@@ -4,6 +4,12 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 umask 022
 
+# Under sudo, leave nothing in the user's checkout that only root can remove. A hard link would give away uv's cache too.
+if ((EUID == 0)) && [[ $(stat -c %u .) == "${SUDO_UID:-}" ]]; then
+    export UV_LINK_MODE=copy
+    trap 'chown -hR --from=0 "$SUDO_UID:$SUDO_GID" .' EXIT
+fi
+
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
     printf 'error: %s\n' "$*" >&2

@@ -15,6 +15,10 @@ from tests.needs import ROOT, need, need_root
 
 IN_A_LAB = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "lab", "--"]
 
+# Under `sudo pytest` the product would act as, and for, whoever typed that.
+for variable in "SUDO_USER", "SUDO_UID", "SUDO_GID":
+    os.environ.pop(variable, None)
+
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -1,6 +1,7 @@
 """Runs every example. Each checks what it prints; these tests add what the servers saw and what the chain holds."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -138,4 +139,4 @@ def test_the_sample_chain_passes_its_audit_and_names_no_private_path(user):
 
     sample = (CONCLUSIVE / "sample-chain.jsonl").read_text()
     assert [json.loads(line)["event_type"] for line in sample.splitlines()] == ELEVEN
-    assert str(ROOT) not in sample
+    assert not re.search(r'"/(home|root)\b', sample)

@@ -96,9 +96,12 @@ def wheel_of(tmp_path):
 
 
 @pytest.fixture
-def tracked_files():
+def tracked_files(tmp_path, monkeypatch):
     need_program("git")
     need((ROOT / ".git").exists(), "this test needs a git checkout")
+    # Root may be testing another user's checkout.
+    (tmp_path / "gitconfig").write_text("[safe]\ndirectory = *\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     return [ROOT / name for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0") if (ROOT / name).is_file()]
 
 
