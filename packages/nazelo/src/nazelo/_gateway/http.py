@@ -15,7 +15,7 @@ Field = tuple[bytes, bytes]
 _END = b"\r\n\r\n"
 _VERSIONS = {"1.1": b"HTTP/1.1", "1.0": b"HTTP/1.0"}
 _ABSOLUTE = re.compile(rb"(https?)://([^/?]*)(.*)", re.IGNORECASE)
-_OF_NOTE = re.compile(rb"\r\n(content-length|content-encoding|transfer-encoding|upgrade):([^\r]*)")
+_OF_NOTE = re.compile(rb"\r\n(connection|content-length|content-encoding|transfer-encoding|upgrade):([^\r]*)")
 
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 _WITHHELD = frozenset(
@@ -125,7 +125,7 @@ class Request:
             raise malformed("inspection speaks HTTP/1.1; other versions need a [CONNECT] contract", 505)
         self.version = version
         self.method = parser.get_method().decode()
-        self.keep_alive = parser.should_keep_alive()
+        self.keep_alive = _keeps_alive(version, own.get(b"connection", b"").lower())
         self.host = own.get(b"host")
         self.length = int(own[b"content-length"][-32:]) if b"content-length" in own else None
         self.chunked = b"transfer-encoding" in own
@@ -192,11 +192,11 @@ class Response:
             raise _bad_response(problem)
         self.head = head
         self.status = parser.get_status_code()
-        self.keep_alive = parser.should_keep_alive()
         # The parser has vouched for each line, and a search is quicker than a call from it for each.
         self._noted: dict[bytes, bytes] = {}
         for name, value in _OF_NOTE.findall(head.lower()):
             self._noted[name] = self._noted.get(name, b"") + value.strip()
+        self.keep_alive = _keeps_alive(head[:8], self._noted.get(b"connection", b""))
 
     @property
     def websocket(self) -> bool:
@@ -244,6 +244,11 @@ def take_response(data: bytes, limit: int) -> tuple[Response, bytes] | None:
 
 def lines(fields: list[Field]) -> bytes:
     return b"".join([b"%b: %b\r\n" % field for field in fields])
+
+
+def _keeps_alive(version: bytes, connection: bytes) -> bool:
+    # The parser forgets this at the end of a message that has no body.
+    return b"close" not in connection and (version == b"HTTP/1.1" or b"keep-alive" in connection)
 
 
 def _problem(parser: httptools.HttpRequestParser | httptools.HttpResponseParser, data: bytes) -> str | None:

@@ -61,11 +61,12 @@ class Link(asyncio.BufferedProtocol):
         self._inside = inside
         self._transport: asyncio.Transport | None = None
         self._flushing: asyncio.Transport | None = None
-        self._shut = False
+        self._reading = True
+        self._shut = self._catching_up = False
         self._unsent = 0
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._listen(self._keep, self._wake, _nothing, self._wake)
+        self._listen(self._keep, _nothing, _nothing, _nothing)
         (pool.inside if inside else pool.outside).add(self)
 
     async def start(self) -> None:
@@ -84,14 +85,15 @@ class Link(asyncio.BufferedProtocol):
                 if self.ended or self.closed or len(self.inbox) > self._pool.head_limit:
                     raise ConnectionAbortedError("the connection ended early")
                 self._waiter = self._pool.loop.create_future()
-                self._read_again()
+                self.paused = False
+                self._set_reading(True)
                 await self._waiter
         return found
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Shake hands, as a client if there is a `server_name`. Raises OSError."""
         session = self.tls = Session(self._pool.scratch, context, server_name)
-        self._keep(self._decrypt(session, self.take()))
+        self.unread(self._decrypt(session, self.take()))
         await self.look(lambda _: session.established or None)
         self.acknowledge()
 
@@ -122,13 +124,16 @@ class Link(asyncio.BufferedProtocol):
     def hold(self, data: bytes = b"") -> None:
         """Keep `data`, and read no more until `resume`."""
         self.unread(data)
-        if self._transport and not self.paused and not self.ended:
-            self._transport.pause_reading()
         self.paused = True
+        self._set_reading(False)
 
     def resume(self) -> None:
-        self._read_again()
-        if self.inbox or self.ended:
+        """Deliver what was kept, in the loop's next turn, and read again only when that has been taken."""
+        self.paused = False
+        if not self.inbox and not self.ended:
+            self._set_reading(True)
+        elif not self._catching_up:
+            self._catching_up = True
             self._pool.loop.call_soon(self._catch_up)
 
     def acknowledge(self) -> None:
@@ -207,8 +212,10 @@ class Link(asyncio.BufferedProtocol):
             self._follow(session)
 
     def eof_received(self) -> bool:
+        self._set_reading(False)
         self.ended = True
-        if not self.paused:
+        self._wake()
+        if not self._catching_up:
             self._catch_up()
         return True
 
@@ -249,16 +256,21 @@ class Link(asyncio.BufferedProtocol):
         if waiter and not waiter.done():
             waiter.set_result(None)
 
-    def _read_again(self) -> None:
-        if self._transport and self.paused and not self.ended:
-            self._transport.resume_reading()
-        self.paused = False
+    def _set_reading(self, reading: bool) -> None:
+        if self._transport and reading != self._reading and not self.ended:
+            self._reading = reading
+            (self._transport.resume_reading if reading else self._transport.pause_reading)()
 
     def _catch_up(self) -> None:
+        self._catching_up = False
         if self.inbox and not self.paused:
             self._on_data(self.take())
-        if self.ended and not self.paused:
+        if self.paused or self._catching_up:
+            return
+        if self.ended:
             self._on_end()
+        else:
+            self._set_reading(True)
 
     def _decrypt(self, session: Session, data: bytes | memoryview) -> bytes:
         plain, answer = session.receive(data)
@@ -270,8 +282,7 @@ class Link(asyncio.BufferedProtocol):
         self._wake()
         if session.error:
             self.drop()
-        elif session.ended and self._transport:
-            self._transport.pause_reading()
+        elif session.ended:
             self.eof_received()
 
     def _send(self, data: bytes) -> None:
