@@ -8,6 +8,12 @@ from pathlib import Path
 import litatoli
 import pimatika
 
+FIRST_STEPS = """to get keys and a signed BIM:
+  nazelo-trust init
+  nazelo-trust learn --output bim.yaml -- COMMAND
+  pimatika-cli sign-bim bim.yaml
+  nazelo-trust run --bim bim.signed.yaml -- COMMAND"""
+
 
 def init(output: Path) -> Iterator[str]:
     """Create what is missing, and yield an account of it."""
@@ -34,7 +40,8 @@ def init(output: Path) -> Iterator[str]:
 
 def sign_and_run(draft: Path, command: str) -> list[str]:
     """The two commands that take a draft to an enforced run."""
+    signed = draft if ".signed" in draft.suffixes else draft.with_suffix(f".signed{draft.suffix}")
     return [
         f"  pimatika-cli sign-bim {shlex.quote(str(draft))}",
-        f"  nazelo-trust run --bim {shlex.quote(str(draft.with_suffix(f'.signed{draft.suffix}')))} -- {command}",
+        f"  nazelo-trust run --bim {shlex.quote(str(signed))} -- {command}",
     ]

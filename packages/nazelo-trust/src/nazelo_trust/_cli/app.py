@@ -59,7 +59,7 @@ def learn(
 @app.command(context_settings=_KEEPS_ITS_FLAGS)
 def run(
     command: Command,
-    bim: Annotated[str, typer.Option(metavar="FILE", help="The signed BIM. `init` or `learn` drafts one.")],
+    bim: Annotated[str | None, typer.Option(metavar="FILE", help="The signed BIM. Required.")] = None,
     bim_pubkey: Annotated[str | None, typer.Option(metavar="KEY", help="Its signer. Default: your own key.")] = None,
     log_file: LogFile = None,
     receipt: Annotated[str | None, typer.Option(metavar="FILE", help="Write the signed receipt here.")] = None,
@@ -82,7 +82,10 @@ def run(
     """Run COMMAND under a signed BIM, seal the evidence, and exit with its status."""
     _need_linux()
     from nazelo_trust._cli.run import run_and_report
+    from nazelo_trust._init import FIRST_STEPS
 
+    if bim is None:
+        raise TrustError("a run needs --bim, its signed policy", hint=FIRST_STEPS)
     options = Options(
         command=tuple(command),
         bim_pubkey=bim_pubkey,

@@ -4,7 +4,7 @@ Anything else, help and every mistake included, is left to typer. A property tes
 """
 
 from collections.abc import Sequence
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 from nazelo_trust._options import Options
 
@@ -34,7 +34,7 @@ def read_run(words: Sequence[str]) -> tuple[str, Options] | None:
             if not (value.isascii() and value.isdigit() and len(value) <= 5):
                 return None
             values[name] = (*values.get(name, ()), int(value))
-        elif get_origin(kind) is Sequence:
+        elif kind == Sequence[str]:
             values[name] = (*values.get(name, ()), value)
         elif name in ("network", "on_deny") and value not in get_args(kind):
             return None

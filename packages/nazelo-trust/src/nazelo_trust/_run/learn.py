@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,13 @@ class Learner:
         self._keys = local_keys(options.workspace)
         nazelo.refuse_planted_link(output, options.workspace)
         existing = read_bim(output) if output.exists() else b""
-        self._draft = pimatika.Draft(existing or None, name=Path(os.path.realpath(options.workspace)).name)
+        workspace = Path(os.path.realpath(options.workspace))
+        self._draft = pimatika.Draft(existing or None, name=workspace.name)
         self._environment = list(environment)
         self._read_only = [path.absolute() for path in read_only]
         self._executables: set[str] = set()
-        self.toolchains = _toolchains_within_reach(options)
+        self._paths_run: set[str] = set()
+        self.toolchains = _toolchains_within_reach(options.command[0], workspace)
 
     def run(self) -> Outcome:
         """Run the command and write the draft.
@@ -46,8 +49,9 @@ class Learner:
             "environment": sorted(set(self._environment)),
         }
         signed = pimatika.sign_bim(json.dumps(open_bim, indent=2).encode(), litatoli.key_paths()[1])
+        bim = pimatika.open_bim(signed, signer=self._keys.public_key, now=None)
         with litatoli.OutputFile(self._output) as file:
-            outcome = run_under(signed, self._keys, self._options, kept=[self._output], learn=self._see)
+            outcome = run_under(bim, signed, self._keys, self._options, kept=[self._output], learn=self._see)
             self._add_what_was_given()
             for record in outcome.decisions:
                 self._see_decision(record)
@@ -63,7 +67,10 @@ class Learner:
             for row in event.payload["destinations"]:
                 self._draft.add_total(pimatika.Target(row["protocol"], row["host"], row["port"]), row["bytes"])
         elif event.type == "sandbox.process.exec":
-            self._executables.update(item["resolved"] for item in event.payload["execs"] if item.get("resolved"))
+            for item in event.payload["execs"]:
+                if item["resolved"]:
+                    self._executables.add(item["resolved"])
+                    self._paths_run.update([item["path"], item["resolved"], *item["interpreters"]])
 
     def _see_decision(self, record: dict[str, Any]) -> None:
         target = pimatika.Target(record["scheme"], record["host"], record["port"])
@@ -75,18 +82,31 @@ class Learner:
     def _add_what_was_given(self) -> None:
         for path in sorted(self._executables):
             self._draft.add_executable(path)
-        needed = {folder for path in self._executables for folder in nazelo.toolchain_folders(path)}
+        needed = {folder for path in self._paths_run for folder in (Path(path), *nazelo.toolchain_folders(path))}
         # Only folders that this run was shown: a workload must not name others into the draft.
-        for folder in sorted(needed.intersection(self.toolchains).union(self._read_only)):
+        used = [shown for shown in self.toolchains if any(path.is_relative_to(shown) for path in needed)]
+        for folder in sorted({*used, *self._read_only}):
             self._draft.add_read_only(f"~/{folder.relative_to(home())}" if home() in folder.parents else str(folder))
         for name in self._environment:
             self._draft.add_environment(name)
 
 
-def _toolchains_within_reach(options: Options) -> list[Path]:
-    """The folders that the command, or whatever it finds on PATH, may need."""
-    programs = [shutil.which(options.command[0])]
-    return sorted({folder for program in programs if program for folder in nazelo.toolchain_folders(program)})
+def _toolchains_within_reach(command: str, workspace: Path) -> list[Path]:
+    """The folders outside the workspace that the command, or whatever it finds on PATH, may need."""
+    found: set[Path] = set()
+    for program in filter(None, [shutil.which(command), *map(_any_program, os.get_exec_path())]):
+        folders = nazelo.toolchain_folders(program)
+        if Path(program).absolute().parent.resolve().is_relative_to(workspace):
+            # The workspace is not trusted: its #! lines and links may name any folder, such as one that holds keys.
+            folders = [folder for folder in folders if (folder / "bin").is_dir()]
+        found.update(folders)
+    return sorted(path for path in found if not path.is_relative_to(workspace) and path not in workspace.parents)
+
+
+def _any_program(folder: str) -> str | None:
+    with suppress(OSError):
+        return next((str(path) for path in sorted(Path(folder).iterdir()) if shutil.which(path)), None)
+    return None
 
 
 def _as_sent(url: str) -> pimatika.Target:

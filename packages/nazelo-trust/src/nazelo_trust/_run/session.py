@@ -11,6 +11,7 @@ import litatoli
 import nazelo
 import pimatika
 from nazelo_trust._errors import TrustError
+from nazelo_trust._init import FIRST_STEPS, sign_and_run
 from nazelo_trust._options import Options
 from nazelo_trust._places import default_chain, kept_bim
 from nazelo_trust._run.evidence import Evidence
@@ -53,7 +54,9 @@ class _Sink:
         self._evidence.record(events)
         for event in events:
             if event.type == "sandbox.process.denied" and len(self.refused_programs) < MAX_REFUSED_PROGRAMS:
-                self.refused_programs |= dict.fromkeys(item["path"] for item in event.payload["execs"] if item["path"])
+                for item in event.payload["execs"]:
+                    refused = [item["resolved"] or item["path"], *item["interpreters"]][-1]
+                    self.refused_programs[refused or "(others)"] = None
             if self._watch:
                 self._watch(event)
 
@@ -61,14 +64,24 @@ class _Sink:
 def run_signed(bim_file: str | Path, options: Options, streams: tuple[int, int, int] = (0, 1, 2)) -> Outcome:
     """Run under the signed BIM in `bim_file`."""
     keys = local_keys(options.workspace)
+    path = Path(bim_file)
     try:
-        signed = read_bim(bim_file)
+        signed = read_bim(path)
+        bim = pimatika.open_bim(signed, signer=options.bim_pubkey or keys.public_key, now=time.time())
     except FileNotFoundError:
-        raise TrustError(f"there is no BIM at {bim_file}", hint=_how_to_get(Path(bim_file))) from None
-    return run_under(signed, keys, options, streams, kept=[bim_file])
+        draft = path.with_name(path.name.replace(".signed", ""))
+        if not draft.exists():
+            raise TrustError(f"there is no BIM at {path}", hint=FIRST_STEPS) from None
+        raise TrustError(f"there is no BIM at {path}", hint=_how_to_sign(draft)) from None
+    except pimatika.SignatureError as error:
+        if not pimatika.read_unverified(signed).has_signature:
+            error.hint = _how_to_sign(path)
+        raise
+    return run_under(bim, signed, keys, options, streams, kept=[path])
 
 
 def run_under(
+    bim: pimatika.Bim,
     signed: bytes,
     keys: litatoli.Keys,
     options: Options,
@@ -77,8 +90,10 @@ def run_under(
     kept: Sequence[str | Path],
     learn: Callable[[nazelo.Event], None] | None = None,
 ) -> Outcome:
-    """Run under a signed BIM. The workload cannot change the files in `kept`; `learn` sees every sealed event."""
-    bim = pimatika.open_bim(signed, signer=options.bim_pubkey or keys.public_key, now=time.time())
+    """Run under `bim`, verified from `signed`.
+
+    The workload cannot change the files in `kept`. `learn` sees each of the sandbox's events once it is sealed.
+    """
     workspace = Path(os.path.realpath(options.workspace))
     log_file = Path(options.log_file or default_chain())
     written = [log_file, *([Path(options.receipt)] if options.receipt else ())]
@@ -110,7 +125,7 @@ def run_under(
                 read_only=bim.filesystem.read_only,
                 read_write=bim.filesystem.read_write,
                 hidden=[*bim.filesystem.hidden, *_absolute(private)],
-                protected=_absolute([*written, *kept]),
+                protected=_absolute([*written, *kept, *_own_code(workspace)]),
             ),
             processes=None if bim.process is None else nazelo.Processes(**bim.process._asdict()),
             environment=bim.environment,
@@ -156,14 +171,11 @@ def local_keys(workspace: str | Path) -> litatoli.Keys:
     try:
         return litatoli.load_keys()
     except litatoli.MissingKeysError as error:
-        hint = "run `nazelo-trust init` for keys and a starter BIM, or `litatoli keygen` for the keys alone"
-        raise TrustError(str(error), hint=hint) from None
+        raise TrustError(str(error), hint=FIRST_STEPS) from None
 
 
-def _how_to_get(missing: Path) -> str:
-    draft = missing.with_name(missing.name.replace(".signed", "") or "bim.yaml")
-    sign = f"`pimatika-cli sign-bim {draft}`"
-    return f"review {draft}, then run {sign}" if draft.exists() else f"run `nazelo-trust init`, edit, then {sign}"
+def _how_to_sign(draft: Path) -> str:
+    return "\n".join([f"review {draft}, and then:", *sign_and_run(draft, "COMMAND")])
 
 
 def _check(options: Options, workspace: Path, written: Sequence[Path], read: Sequence[str | Path]) -> None:
@@ -183,6 +195,12 @@ def _keep(bim: pimatika.Bim, signed: bytes) -> None:
     if not kept_bim(bim.id).is_file() or kept_bim(bim.id).stat().st_size == 0:
         with litatoli.OutputFile(kept_bim(bim.id)) as copy:
             copy.write(signed)
+
+
+def _own_code(workspace: Path) -> list[Path]:
+    """Where the next run will import us from. NaZelo looks after its own code and the interpreter."""
+    packages = [Path(litatoli.__file__).parent, Path(pimatika.__file__).parent, Path(__file__).parents[1]]
+    return [package if package.parent == workspace else package.parent for package in packages]
 
 
 def _absolute(paths: Iterable[str | Path]) -> list[Path]:

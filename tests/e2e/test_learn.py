@@ -1,0 +1,125 @@
+"""From no policy to a run that a stranger audits."""
+
+import re
+
+import pimatika
+from tests.e2e.harness import PYTHON, bim
+
+JOB = f"""set -e
+rm -rf packages project
+{PYTHON} -m pip install --quiet --no-cache-dir --index-url https://pypi.example.net/simple --target packages greeting
+git clone --quiet https://git.example.net/app/git/project.git
+curl -fsS -d '{{"total": 3}}' https://api.example.com/v1/invoices?draft=1
+cat packages/greeting.py project/README
+"""
+
+
+def learn(account, script, *flags, **options):
+    done = account.run(["nazelo-trust", "learn", "--output", "bim.yaml", *flags, "--", "sh", "-c", script], **options)
+    assert done.returncode == 0, done.stderr
+    return done, pimatika.read_unverified((account.workspace / "bim.yaml").read_bytes())
+
+
+def run_under_draft(operator, script, *flags, **options):
+    return operator.run((operator.account.workspace / "bim.yaml").read_text(), script, *flags, **options)
+
+
+def test_init_learn_sign_run_export_and_verify_elsewhere(user, lab, site):
+    public_key = re.search("[0-9a-f]{64}", user.run(["nazelo-trust", "init"]).stdout)[0]
+    learnt, draft = learn(user, JOB)
+    assert "public egress is OPEN" in learnt.stderr
+    assert {(contract.target.host, *sorted(contract.methods)) for contract in draft.contracts} == {
+        ("pypi.example.net", "GET"),
+        ("git.example.net", "GET", "POST"),
+        ("api.example.com", "POST"),
+    }
+    assert all(contract.target.path != "/" and contract.max_total_bytes for contract in draft.contracts)
+    assert {"/usr/bin/git", "/usr/bin/curl"} <= set(draft.process.allowed_executables)
+    assert "purpose" in user.run(["pimatika-cli", "check-bim", "bim.yaml"]).stdout
+    user.run(["pimatika-cli", "sign-bim", "bim.yaml"], check=True)
+
+    run = ["nazelo-trust", "run", "--bim", "bim.signed.yaml", "--fail-on-deny"]
+    enforced = user.run([*run, "--run-id", "RUN-JOB", "--", "sh", "-c", JOB])
+    assert (enforced.returncode, enforced.stdout) == (0, learnt.stdout), enforced.stderr
+    site.take_requests()
+    assert user.run([*run, "--", "curl", "https://pypi.example.net/private/page"]).returncode == 123
+    assert user.run([*run, "--", "nproc"]).returncode == 123
+    assert site.take_requests() == []
+
+    export = ["nazelo-trust", "export", "--bim", "bim.signed.yaml", "--run-id", "RUN-JOB", "--output", "job.bundle"]
+    user.run(export, check=True)
+    stranger = lab.user()
+    stranger.write("job.bundle", (user.workspace / "job.bundle").read_bytes())
+    audit = stranger.run(["nazelo-trust", "verify", "--bundle", "job.bundle", "--expected-pubkey", public_key])
+    assert audit.returncode == 0, audit.stdout
+
+
+def test_any_port_is_learnt_whoever_speaks_first(user_operator, lab):
+    port = lab.serve(lab.ALLOWED, handler=lambda connection: connection.sendall(b"banner\n"))
+    script = f"""{PYTHON} -c '
+import socket
+print(socket.create_connection(("example.com", {port})).recv(9))
+echo = socket.create_connection(("{lab.DENIED}", 7))
+echo.send(b"\\x00ping")
+print(echo.recv(9))
+datagrams = socket.socket(type=socket.SOCK_DGRAM)
+datagrams.sendto(b"ping", ("example.com", 7))
+print(datagrams.recv(9))'"""
+    learnt, draft = learn(user_operator.account, script)
+    targets = {f"tcp://example.com:{port}", f"tcp://{lab.DENIED}:7", "udp://example.com:7"}
+    assert {str(contract.target) for contract in draft.contracts} == targets
+    run = run_under_draft(user_operator, script, "--fail-on-deny")
+    assert (run.returncode, run.stdout) == (0, learnt.stdout)
+
+
+def test_a_guarded_address_stays_closed_and_becomes_a_comment(user_operator, lab):
+    lab.name("inner.test", "10.20.0.5")
+    lab.serve("10.20.0.5", 80)
+    script = "curl -s http://inner.test/; curl -s http://10.20.0.5/; true"
+    _, draft = learn(user_operator.account, script)
+    assert lab.arrivals() == []
+    assert draft.contracts == ()
+    assert re.search(r"#.*inner\.test", (user_operator.account.workspace / "bim.yaml").read_text())
+    user_operator.control(script)
+    assert len(lab.arrivals(kind="request")) == 2
+
+
+def test_learning_again_adds_to_the_draft_and_keeps_its_comments(user_operator):
+    account = user_operator.account
+    learn(account, "curl -sS https://example.com/a/b")
+    account.write("bim.yaml", "# Reviewed on Monday.\n" + (account.workspace / "bim.yaml").read_text())
+    _, draft = learn(account, "curl -sS https://example.org/; ! echo changed > bim.yaml")
+    assert {contract.target.host for contract in draft.contracts} == {"example.com", "example.org"}
+    assert (account.workspace / "bim.yaml").read_text().startswith("# Reviewed on Monday.\n")
+
+
+def test_a_draft_that_cannot_be_read_is_kept_and_nothing_runs(user_operator):
+    draft = user_operator.account.write("bim.yaml", "intent_profil: {}\n")
+    done = user_operator.account.run(["nazelo-trust", "learn", "--output", "bim.yaml", "touch", "ran"])
+    assert (done.returncode, "intent_profile" in done.stderr) == (125, True)
+    assert [path.name for path in draft.parent.iterdir()] == ["bim.yaml"]
+    assert draft.read_text() == "intent_profil: {}\n"
+
+
+def test_only_the_toolchain_and_variables_that_were_needed_are_listed(user_operator):
+    account = user_operator.account
+    for name in "used", "unused":
+        account.write(f"../.{name}/lib/data", f"{name}\n")
+        account.write(f"../.{name}/bin/{name}", f"#!/bin/sh\ncat {account.home}/.{name}/lib/data\n", 0o755)
+    environment = {"PATH": f"{account.home}/.used/bin:{account.home}/.unused/bin:{account.environment['PATH']}"}
+    environment |= {"STAGE": "ci", "OTHER": "private"}
+    script = "used; echo $STAGE $OTHER"
+    learnt, draft = learn(account, script, "--env", "STAGE", env=environment)
+    assert (draft.filesystem.read_only, draft.environment) == (("~/.used",), ("STAGE",))
+    assert run_under_draft(user_operator, script, env=environment).stdout == learnt.stdout == "used\nci\n"
+
+
+def test_the_workspace_cannot_talk_learn_into_showing_private_folders(user_operator):
+    account = user_operator.account
+    key = account.write("../.ssh/id", "#!/bin/sh\n", 0o700)
+    account.write("job", f"#!{key}\n", 0o755)
+    account.write("bim.yaml", str(bim(filesystem={"read_only": ["~/.ssh"]})))
+    assert (
+        ".ssh" not in account.run(["nazelo-trust", "learn", "--output", "other.yaml", "./job"]).stderr.split("BIM")[0]
+    )
+    learn(account, f"! test -e {key}")
