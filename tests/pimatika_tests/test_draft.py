@@ -129,6 +129,13 @@ intent_profile:
     assert bim.contracts[-1] == read_unverified(existing).contracts[-1]
 
 
+def test_a_list_that_two_rules_share_is_left_to_the_reviewer():
+    draft = Draft(b"intent_profile: {}\nfilesystem:\n  read_only: &both [/data]\n  read_write: *both\n")
+    draft.add_read_only("/opt/node")
+    assert bim_from(draft).filesystem == (("/data",), ("/data",), ())
+    assert draft.render().endswith(b"# To do: read_only shares its text, so add these yourself: [/opt/node]\n")
+
+
 def test_a_guarded_address_is_only_suggested():
     draft = learned(("http://localhost:8080", "GET"), ("http://10.0.0.1", "GET"))
     draft.add_guarded(parse_target("tcp://db.test:5432"), "10.20.0.5")

@@ -188,6 +188,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
         (b"", "empty"),
         (b"# nothing\n", "empty"),
         (b"- a", "mapping"),
+        (b"name: >\n \n  x\n", "line 3: not valid YAML"),
         (b"name: x", "'intent_profile' is missing"),
         (FULL.encode("utf-16"), "not UTF-8"),
         (FULL.encode("cp1252"), "line 9: the BIM is not UTF-8"),

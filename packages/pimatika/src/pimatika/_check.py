@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from pimatika._addresses import LINK_LOCAL, LOOPBACK
 from pimatika._bim import Bim
-from pimatika._rules import PLACEHOLDER, Contract, Secret, lies_under
+from pimatika._locations import Executables, Folders, locate
+from pimatika._rules import PLACEHOLDER, Contract, Secret
 from pimatika._time import format_time
 
 _METHODS = frozenset(("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"))
@@ -88,21 +88,23 @@ def _secret(bim: Bim, secret: Secret) -> Iterator[str]:
 
 
 def _executables(bim: Bim) -> Iterator[str]:
+    writable = Folders([".", "/tmp", *bim.filesystem.read_write])
     for rule in (bim.process and bim.process.allowed_executables) or ():
-        if _INTERPRETER(PurePosixPath(rule).name) and not rule.endswith("/"):
+        if _INTERPRETER(rule.rpartition("/")[2]):
             yield f"{rule} is an interpreter, and runs any code that it is given"
-        elif rule.endswith("/") and (lies_under("/usr/bin", rule) or lies_under("/bin", rule)):
+        elif any(folder in Executables([rule]) for folder in ("/usr/bin/", "/bin/")):
             yield f"{rule} covers all of the system's programs"
-        elif any(lies_under(rule, folder) for folder in (".", "/tmp", *bim.filesystem.read_write)):
+        elif rule in writable:
             yield f"the workload can write to {rule}, and so run any program from there"
 
 
 def _filesystem(bim: Bim) -> Iterator[str]:
     rules = bim.filesystem
-    exposed = [path for path in _CREDENTIAL_PATHS if not any(lies_under(path, rule) for rule in rules.hidden)]
+    hidden = Folders(rules.hidden)
+    exposed = [path for path in _CREDENTIAL_PATHS if path not in hidden]
     for rule in (*rules.read_only, *rules.read_write):
-        if lies_under("/home", rule) or any(lies_under(path, rule) or lies_under(rule, path) for path in exposed):
+        if rule in Folders(exposed) or any(path in Folders([rule]) for path in ("/home", *exposed)):
             yield f"{rule} is where credentials are usually kept"
     for rule in rules.read_write:
-        if ".git" in PurePosixPath(rule).parts:
+        if ".git" in locate(rule):
             yield f"what the workload writes to {rule} can run outside the sandbox, at your next git command"

@@ -23,6 +23,7 @@ class Cover:
         self._base, self._other = base, other
         self._index = base._index
         self._unbudgeted = self._index.set_of(c.name for c in base.contracts if c.max_total_bytes is None)
+        self._parents = {name for contract in base.contracts for name in _parents(contract.target.host)}
         self._users: dict[str, list[str]] = defaultdict(list)
         for service, edges in (other.service_graph or {}).items():
             for name in edges:
@@ -84,7 +85,7 @@ class Cover:
         if self._base.default_policy != "ALLOW" or reach(contract) or self._index.covering_host(contract.target.host):
             return False
         name = contract.target.host.removeprefix("*.")
-        if contract.wildcard and any(c.target.host.endswith(f".{name}") for c in self._base.contracts):
+        if contract.wildcard and name in self._parents:
             return False
         return not is_guarded_host(name)
 
@@ -127,6 +128,11 @@ class Cover:
             *(f"use by {service}" for service in self._users.get(contract.name, ())),
         ]
         return "; ".join(parts)
+
+
+def _parents(host: str) -> Iterator[str]:
+    while host := host.partition(".")[2]:
+        yield host
 
 
 def _requests(contract: Contract) -> str:

@@ -1,12 +1,12 @@
 """What one BIM permits that another does not. Where it cannot prove that a rule is no wider, it reports it."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pimatika._bim import Bim
 from pimatika._cover import Cover
-from pimatika._rules import Filesystem, Process, lies_under, may_execute
+from pimatika._locations import Executables, Folders, enclosing, locate
+from pimatika._rules import Filesystem, Process
 from pimatika._time import format_time
 
 # A higher level of access permits more.
@@ -67,8 +67,9 @@ def _process(base: Process, other: Process) -> Iterator[str]:
     if base.allowed_executables is not None:
         if other.allowed_executables is None:
             yield "process: running any program"
+        allowed = Executables(base.allowed_executables)
         for path in other.allowed_executables or ():
-            if not may_execute(base.allowed_executables, path):
+            if path not in allowed:
                 yield f"process: running {'any program under ' * path.endswith('/')}{path}"
     for key in ("max_processes", "max_memory_mb", "timeout_s"):
         limit, raised = getattr(base, key), getattr(other, key)
@@ -78,18 +79,23 @@ def _process(base: Process, other: Process) -> Iterator[str]:
 
 def _filesystem(base: Filesystem, other: Filesystem) -> Iterator[str]:
     """Access changes only at a path that a rule names, so those are all that need comparing."""
+    before, after = _Access(base), _Access(other)
     for path in sorted({path for paths in (*base, *other) for path in paths}):
-        if (access := _access(other, path)) > _access(base, path):
+        if (access := after.to(path)) > before.to(path):
             yield f"filesystem: {'writing to' if access > _READ else 'reading'} {path}"
 
 
-def _access(rules: Filesystem, path: str) -> int:
-    if any(lies_under(path, rule) for rule in rules.hidden):
-        return _HIDDEN
-    listed = [(rule, _READ) for rule in rules.read_only]
-    # Git's hooks and configuration stay read-only inside a writable folder unless they are listed themselves.
-    listed += [(rule, _WRITE_GIT if ".git" in PurePosixPath(rule).parts else _WRITE) for rule in rules.read_write]
-    covering = [(len(PurePosixPath(rule).parts), access) for rule, access in listed if lies_under(path, rule)]
-    if covering:
-        return max(covering)[1]
-    return _WORKSPACE if lies_under(path, ".") else _UNLISTED
+class _Access:
+    """A hidden folder hides all in it. Otherwise the innermost rule counts."""
+
+    def __init__(self, rules: Filesystem) -> None:
+        self._hidden = Folders(rules.hidden)
+        self._levels = {locate("."): _WORKSPACE, **dict.fromkeys(map(locate, rules.read_only), _READ)}
+        # Git's hooks and configuration stay read-only inside a writable folder unless they are listed themselves.
+        for location in map(locate, rules.read_write):
+            self._levels[location] = _WRITE_GIT if ".git" in location else _WRITE
+
+    def to(self, path: str) -> int:
+        if path in self._hidden:
+            return _HIDDEN
+        return next((self._levels[folder] for folder in enclosing(path) if folder in self._levels), _UNLISTED)

@@ -1,19 +1,21 @@
 """From what a run did to the narrowest sensible BIM under which it can do so again."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from posixpath import normpath
 
 from pimatika._addresses import parse_address
-from pimatika._edit import Editor, block, inline
+from pimatika._edit import block, inline
 from pimatika._errors import quoted
+from pimatika._locations import Executables, Folders
 from pimatika._propose import contract_for, is_method, name_for, origin_of
 from pimatika._reader import VARIABLE, read
-from pimatika._rules import PLACEHOLDER, Process, lies_under, may_execute
+from pimatika._rules import PLACEHOLDER, Process
 from pimatika._shapes import is_label
 from pimatika._target import DEFAULT_PORTS, Target, is_guarded_host
 from pimatika._traffic import Traffic
-from pimatika._yaml import MAX_SCALAR, Node
+from pimatika._writer import Writer, shared_contracts
+from pimatika._yaml import MAX_SCALAR
 
 MAX_NOTES = 100
 
@@ -39,9 +41,7 @@ class Draft:
         if existing is None:
             existing = _BLANK.format(name=f"name: {inline(name)}\n" if name and is_label(name) else "").encode()
         self._document = read(existing)
-        contracts = _contract_nodes(self._document.root)
-        self._fixed = frozenset(name for name, node in contracts.items() if _is_shared(node))
-        self._traffic = Traffic(self._document.bim, self._fixed)
+        self._traffic = Traffic(self._document.bim, fixed=shared_contracts(self._document.root))
         self._executables: set[str] = set()
         self._read_only: set[str] = set()
         self._environment: set[str] = set()
@@ -103,48 +103,33 @@ class Draft:
             BimError: the result is past one of the reader's limits.
         """
         bim = self._document.bim
-        editor = Editor(self._document.text, self._document.root)
-        if bim.has_signature:
-            editor.remove("signature")
-        editor, notes = self._write_contracts(editor.reread())
-
-        # A list would forbid what a BIM that is in use, and has none, lets run today.
-        listed = (bim.process or Process()).allowed_executables
-        if listed is not None or not (bim.contracts or bim.process):
-            lacking = [path for path in self._executables if not may_execute(listed or (), path)]
-            editor = _extend(editor, "process", "allowed_executables", lacking)
-        known = [path for paths in bim.filesystem for path in paths]
-        lacking = [
-            path
-            for path in self._read_only
-            if not any(lies_under(path, other) for other in [*known, *self._read_only - {path}])
-        ]
-        editor = _extend(editor, "filesystem", "read_only", lacking)
-        editor = _extend(editor, None, "environment", self._environment - set(bim.environment))
-
-        for heading, lines in {**self._notes, **notes}.items():
-            if heading not in self._document.text:
-                editor.comment([heading, *lines])
-        draft = editor.result().encode()
-        read(draft)
-        return draft
-
-    def _write_contracts(self, editor: Editor) -> tuple[Editor, dict[str, Sequence[str]]]:
         changed, added = self._traffic.amendments()
-        nodes = _contract_nodes(editor.root)
-        advice = []
-        for name, values in changed.items():
-            if name in self._fixed:
-                advice.append(f"To do: {name} shares its text, so set this yourself: {', '.join(block(values))}")
-                continue
-            if methods := values.get("allowed_methods"):
-                editor.extend(nodes[name], "allowed_methods", methods)
-            editor.put(nodes[name], {key: value for key, value in values.items() if key != "allowed_methods"})
-        if added:
-            editor.extend(editor.root.value["intent_profile"], "usage_contracts", added)
-        if added and self._document.bim.service_graph:
-            advice.append(f"To do: add to a service in service_graph: {', '.join(each['name'] for each in added)}")
-        return editor.reread(), dict.fromkeys(advice, ())
+        writer = Writer(self._document)
+        writer.change_contracts(changed)
+        writer.extend("intent_profile", "usage_contracts", added)
+        if added and bim.service_graph:
+            writer.notes[f"To do: add to a service in service_graph: {', '.join(new['name'] for new in added)}"] = ()
+        writer.extend("process", "allowed_executables", self._lacking_executables())
+        writer.extend("filesystem", "read_only", self._lacking_folders())
+        writer.extend(None, "environment", sorted(self._environment - set(bim.environment)))
+        return writer.finish(self._notes)
+
+    def _lacking_executables(self) -> list[str]:
+        bim = self._document.bim
+        listed = (bim.process or Process()).allowed_executables
+        if listed is None and (bim.contracts or bim.process):
+            return []  # A first list would forbid what this BIM's earlier jobs run.
+        allowed = Executables(listed or ())
+        return sorted(path for path in self._executables if path not in allowed)
+
+    def _lacking_folders(self) -> list[str]:
+        known = Folders(path for paths in self._document.bim.filesystem for path in paths)
+        lacking: list[str] = []
+        for path in sorted(self._read_only):
+            if path not in known:
+                known.add(path)
+                lacking.append(path)
+        return lacking
 
     def _public_origin(self, target: Target) -> Target | None:
         if not (origin := origin_of(target)):
@@ -167,24 +152,3 @@ class Draft:
             self._notes.setdefault(heading, lines)
         elif heading not in self._notes:
             self._notes["More was left out than is listed here."] = ()
-
-
-def _contract_nodes(root: Node) -> dict[str, Node]:
-    listing = root.value["intent_profile"].value.get("usage_contracts")
-    return {node.value["name"].value: node for node in (listing and listing.value) or ()}
-
-
-def _is_shared(contract: Node) -> bool:
-    """Whether changing its text could change another contract."""
-    return contract.shared or any(node.shared for node in contract.value.values())
-
-
-def _extend(editor: Editor, section: str | None, name: str, items: Iterable[str]) -> Editor:
-    if ordered := sorted(items):
-        if section is None:
-            editor.extend(editor.root, name, ordered)
-        elif section in editor.root.value:
-            editor.extend(editor.root.value[section], name, ordered)
-        else:
-            editor.put(editor.root, {section: {name: ordered}})
-    return editor.reread()

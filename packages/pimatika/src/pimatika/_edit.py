@@ -40,8 +40,8 @@ class Editor:
     def extend(self, mapping: Node, name: str, items: Sequence[object]) -> None:
         """Add to the list under a key, which need not exist yet."""
         listing = mapping.value.get(name)
-        if listing is None or not listing.value or self._text[listing.start] == "*":
-            self.put(mapping, {name: [*(listing.plain() if listing and listing.value else ()), *items]})
+        if listing is None or not listing.value:
+            self.put(mapping, {name: list(items)})
         elif listing.flow:
             spell = json.dumps if self.root.flow else inline
             self._add_in_brackets(listing, ", ".join(map(spell, items)))

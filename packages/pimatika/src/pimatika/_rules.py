@@ -1,8 +1,6 @@
 """The parts of a BIM, as values."""
 
-from collections.abc import Iterable
 from ipaddress import ip_network
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pimatika._addresses import LOOPBACK, Network
@@ -69,17 +67,3 @@ def reach(contract: Contract) -> tuple[Network, ...]:
     if host == "localhost":
         return LOOPBACK + contract.allowed_networks
     return contract.allowed_networks if contract.wildcard or is_name(host) else (ip_network(host),)
-
-
-def lies_under(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or inside it, going by their text alone."""
-    inner, outer = PurePosixPath(path), PurePosixPath(folder)
-    if not inner.is_relative_to(outer):
-        return False
-    rest = inner.relative_to(outer).parts
-    return ".." not in rest and (bool(outer.parts) or not path.startswith("~"))
-
-
-def may_execute(allowed: Iterable[str], path: str) -> bool:
-    """Whether `allowed_executables` covers a file, or a tree if `path` ends in a slash."""
-    return any(lies_under(path, rule) if rule.endswith("/") else path == rule for rule in allowed)

@@ -18,7 +18,7 @@ MAX_EXPANDED = 8 << 20
 """Characters once aliases are expanded, with `_NODE_COST` more for each value."""
 MAX_DEPTH = 16
 MAX_SCALAR = 4096
-_NODE_COST = 8
+_NODE_COST = 20
 
 # All that YAML forbids, and the three characters that end a comment in YAML 1.1 but not in an editor.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -221,8 +221,8 @@ def _line(event: Any) -> int:
 
 
 def _syntax_error(error: MarkedYAMLError) -> BimError:
-    problem, began = str(error.problem), error.context_mark
+    problem, began = str(error.problem or error.context), error.context_mark
     hint = "check the indentation, quotes and brackets" + (f" from line {began.line + 1} on" if began else "")
     if r"'\t'" in problem:
         hint = "use spaces, not tabs"
-    return BimError(f"not valid YAML: {problem}", line=error.problem_mark.line + 1, hint=hint)
+    return BimError(f"not valid YAML: {problem}", line=(error.problem_mark or began).line + 1, hint=hint)
