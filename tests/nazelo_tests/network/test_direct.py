@@ -120,6 +120,18 @@ def test_drop_gives_no_answer(lab, inside, allowed, denied):
     assert lab.arrivals(denied) == []
 
 
+@pytest.mark.parametrize("mode", [1, 2])
+def test_reverse_path_filtering_inherited_from_the_host_hides_no_answer(inside, mode):
+    subprocess.run(
+        inside.command("sysctl", "-qw", *(f"net.ipv4.conf.{it}.rp_filter={mode}" for it in ("all", "default"))),
+        check=True,
+    )
+    with attached(inside, permit("127.0.0.1"), permit(Lab.ALLOWED)):
+        assert echoed(inside.connect(Lab.ALLOWED, ECHO))
+        with pytest.raises(ConnectionRefusedError):
+            echoed(inside.connect(Lab.DENIED, ECHO, UDP))
+
+
 def test_an_idle_run_counts_nothing(inside):
     with attached(inside, permit(Lab.ALLOWED), permit(Lab.ALLOWED6)) as direct:
         time.sleep(1.2)  # Address detection, router solicitation and group reports all start within a second.
@@ -298,6 +310,14 @@ def test_a_failure_in_set_up_leaves_nothing(inside, monkeypatch):
     monkeypatch.setattr(packet_filter, "OBJECT", Path(os.devnull))
     with pytest.raises(HostError, match="cannot load the packet filter"), attached(inside):
         pass
+    assert traces() == []
+
+
+def test_counts_survive_the_links_deletion_from_outside(lab, inside):
+    with attached(inside, permit(lab.ALLOWED)) as direct:
+        assert echoed(inside.connect(lab.ALLOWED, ECHO))
+        subprocess.run(inside.command("ip", "link", "delete", "eth0"), check=True)
+        assert [count.payload_bytes for count in direct.tally().allowed] == [5]
     assert traces() == []
 
 

@@ -1,4 +1,6 @@
 import json
+import select
+import socket
 import sys
 
 ASK = "import json; from nazelo._network.needs import needs; print(json.dumps([need._asdict() for need in needs()]))"
@@ -10,8 +12,11 @@ def failures(account, *wrapper):
     return {need["name"]: need for need in json.loads(result.stdout) if not need["ok"]}
 
 
-def test_root_has_everything_and_no_trial_leaves_the_machine(lab, root):
-    assert failures(root) == {}
+def test_root_has_everything_and_no_trial_touches_the_host(lab, root):
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link_changes:
+        link_changes.bind((0, 1))
+        assert failures(root) == {}
+        assert select.select([link_changes], [], [], 0)[0] == []
     assert lab.arrivals() == []
 
 

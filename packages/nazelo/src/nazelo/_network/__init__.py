@@ -1,1 +1,5 @@
-"""The wire: veth pairs, NAT and the tc filter."""
+"""The kernel's side of a run's network.
+
+Proxy mode is `door`, with `lock` behind it as root. Direct mode is `direct`, which joins `host_link`, `sandbox_link`
+and `filter`. The other modules speak to the kernel for them.
+"""

@@ -11,8 +11,10 @@ PORTED = frozenset(PROTOCOLS.values())
 
 _NAMES: dict[int, str] = {
     socket.IPPROTO_ICMP: "icmp",
+    socket.IPPROTO_IGMP: "igmp",
     socket.IPPROTO_TCP: "tcp",
     socket.IPPROTO_UDP: "udp",
+    socket.IPPROTO_FRAGMENT: "ipv6-fragment",
     socket.IPPROTO_ICMPV6: "icmpv6",
 }
 

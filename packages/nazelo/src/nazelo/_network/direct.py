@@ -19,6 +19,7 @@ from nazelo._spec import Network, Permit
 __all__ = ["Direct", "is_own_address", "resolve"]
 
 _USE_PROXY = "use --network proxy"
+_MODULES = "veth sch_ingress cls_bpf nft_chain_nat nft_masq nft_ct tcp_diag"
 
 
 def resolve(host: str) -> list[str]:
@@ -60,9 +61,8 @@ class Direct:
         names = [(permit.address, permit.host) for permit in self._network.permits if not _is_address(permit.host)]
         if not any(host == "localhost" for _, host in names):
             names += [("127.0.0.1", "localhost"), ("::1", "localhost")]
-        return Furnishing(
-            {"/etc/hosts": "".join(f"{address} {host}\n" for address, host in dict.fromkeys(names)).encode()}, {}
-        )
+        hosts = "".join(f"{address} {host}\n" for address, host in dict.fromkeys(names))
+        return Furnishing({"/etc/hosts": hosts.encode()}, {})
 
     @contextmanager
     def attach(self, inside: Inside) -> Iterator[None]:
@@ -81,23 +81,22 @@ class Direct:
                 host.connect()
                 self._sandbox = acquired.enter_context(SandboxLink(inside, host.sandbox_addresses, network.permits))
             except OSError as error:
-                hint = (
-                    f"sudo modprobe -a veth sch_ingress cls_bpf nft_chain_nat nft_masq nft_ct tcp_diag; or {_USE_PROXY}"
-                )
+                hint = f"sudo modprobe -a {_MODULES}; or {_USE_PROXY}"
                 raise HostError(f"cannot connect the sandbox to the host: {error.strerror}", hint=hint) from error
             yield
 
     def tally(self) -> Tally:
         """The final counts. This ends the network, so that nothing leaves uncounted afterwards."""
-        self._sandbox.unplug()
-        return self._filter.tally()
+        try:
+            self._sandbox.unplug()
+            return self._filter.tally()
+        except OSError as error:
+            raise HostError(f"cannot finish the run's counts: {error.strerror}") from error
 
 
 def _checked_address(permit: Permit) -> routing.Address:
-    caps = (permit.max_payload_bytes or 0, permit.max_total_bytes or 0)
-    if not (
-        _is_address(permit.address) and 0 < permit.port < 65536 and permit.protocol in PROTOCOLS and min(caps) >= 0
-    ):
+    is_destination = _is_address(permit.address) and 0 < permit.port < 65536 and permit.protocol in PROTOCOLS
+    if not is_destination or min(permit.max_payload_bytes or 0, permit.max_total_bytes or 0) < 0:
         raise SpecError(f"malformed {permit!r}", hint="give an IP address, a port, tcp or udp, and no negative cap")
     if permit.host.split() != [permit.host] or not permit.host.isascii():
         raise SpecError(f"{permit.host!r} is not a host name", hint="give one ASCII name or address")

@@ -63,7 +63,7 @@ class Filter:
                 self.program.write("runs", _INDEX.pack(0), run)
                 self._grant(budgets)
             except OSError as error:
-                hint = "it needs root outside any container, and Linux 5.13 or later with CONFIG_NET_CLS_BPF"
+                hint = "it needs root outside any container, and Linux 5.12 or later with CONFIG_NET_CLS_BPF"
                 raise HostError(f"cannot load the packet filter: {error.strerror}", hint=hint) from error
             loading.pop_all()
 

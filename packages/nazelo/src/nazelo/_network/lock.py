@@ -47,7 +47,9 @@ class Lock:
     _filter: "Filter"
 
     def __init__(self, inside: Inside, on_deny: OnDeny) -> None:
-        self.unobserved: list[str] = []
+        self.unobserved = [
+            "IPv4 multicast and broadcast: they are refused before the filter, which does not count them."
+        ]
         self._inside = inside
         self._on_deny = on_deny
 

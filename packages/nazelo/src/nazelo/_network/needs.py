@@ -1,4 +1,4 @@
-"""What the networks need of this machine, each tried on a real jail. No packet leaves it."""
+"""What the networks need of this machine, each tried on a real jail. No trial changes the host or sends it a packet."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ from nazelo._network import firewall, libbpf
 from nazelo._network.direct import Direct
 from nazelo._network.door import RESERVED, SYNTHETIC, Door
 from nazelo._network.lock import Lock
-from nazelo._network.namespaces import may_administer
+from nazelo._network.namespaces import in_new_namespace, may_administer
 from nazelo._spec import Network, Spec
 
 _TARGET = str(SYNTHETIC[RESERVED])
@@ -72,8 +72,13 @@ def _try_lock() -> str:
 
 def _try_direct() -> str:
     direct = Direct(Network(mode="direct"))
-    with _jail() as inside, direct.attach(inside):
-        return "a sandbox was linked to the host"
+
+    def link(inside: Inside) -> str:
+        with direct.attach(inside):
+            return "a sandbox was linked to a stand-in for the host"
+
+    with _jail() as inside:
+        return in_new_namespace(lambda: link(inside))
 
 
 def _try_forwarding(version: int) -> str:

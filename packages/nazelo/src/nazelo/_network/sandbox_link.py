@@ -1,5 +1,6 @@
 """The sandbox's side of direct mode's veth."""
 
+import errno
 import socket
 import struct
 import time
@@ -18,6 +19,13 @@ from nazelo._spec import Permit
 
 DRAIN_SECONDS = 3
 
+_SETTINGS = {
+    # A closed socket that keeps retrying holds the namespace, and so the link, for minutes after a kill -9.
+    "tcp_orphan_retries": "2",
+    # Inherited from the host, this would turn the rule against outgoing ICMP on incoming ICMP too.
+    "conf/all/rp_filter": "0",
+    f"conf/{routing.SANDBOX_LINK_NAME}/rp_filter": "0",
+}
 _HOST_LOOPBACK_TABLE = 100
 _ICMP = {4: socket.IPPROTO_ICMP, 6: socket.IPPROTO_ICMPV6}
 _SOCK_DIAG, _BY_FAMILY = 4, 20
@@ -40,6 +48,7 @@ class SandboxLink:
             self._sockets = self._acquired.enter_context(Netlink.inside(self._inside, _SOCK_DIAG))
             self._link = routing.sandbox_link(self._routes)
             self._lay_out()
+            self._has_unsent_data()  # A kernel that cannot tell must stop the run now, not lose its counts later.
             self._acquired = self._acquired.pop_all()
         return self
 
@@ -51,11 +60,14 @@ class SandboxLink:
         deadline = time.monotonic() + DRAIN_SECONDS
         while self._has_unsent_data() and time.monotonic() < deadline:
             time.sleep(0.005)
-        self._routes.exchange(routing.set_up(self._link, False))
+        try:
+            self._routes.exchange(routing.set_up(self._link, False))
+        except OSError as error:
+            if error.errno != errno.ENODEV:  # Someone deleted the link, which does as well.
+                raise
 
     def _lay_out(self) -> None:
-        # A closed socket that keeps retrying holds the namespace, and so the link, for minutes after a kill -9.
-        in_namespace(self._inside.netns_fd, lambda: Path("/proc/sys/net/ipv4/tcp_orphan_retries").write_text("2"))
+        in_namespace(self._inside.netns_fd, _write_settings)
         routing.bring_up(self._routes, self._link)
         for address in self._addresses:
             if routing.try_address(self._routes, self._link, address):
@@ -67,7 +79,7 @@ class SandboxLink:
 
     def _reach_host_loopback(self, permits: list[Permit]) -> None:
         """Route just these ports of 127.0.0.0/8 over the link, ahead of the sandbox's own loopback."""
-        settings = {routing.ROUTE_LOCALNET: 1, routing.ACCEPT_LOCAL: 1, routing.RP_FILTER: routing.LOOSE}
+        settings = {routing.ROUTE_LOCALNET: 1, routing.ACCEPT_LOCAL: 1}
         route = routing.route_over(self._link, self._addresses[0], _HOST_LOOPBACK_TABLE)
         self._routes.exchange(routing.set_ipv4(self._link, settings), route)
         for permit in permits:
@@ -86,3 +98,9 @@ class SandboxLink:
                 message(_BY_FAMILY, DUMP, struct.pack("=BB2xI48x", family, socket.IPPROTO_TCP, _CLOSING_STATES))
             )
         )
+
+
+def _write_settings() -> None:
+    """Those of the calling thread's namespace."""
+    for name, value in _SETTINGS.items():
+        Path("/proc/sys/net/ipv4", name).write_text(value)
