@@ -42,6 +42,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("mypy", "lab")
     session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(f"{package}/src" for package in PACKAGES)})
     scripts = [".ci/run", *Path("scripts").iterdir(), *Path("examples").rglob("*.sh")]
     session.run("shellcheck", "--external-sources", *scripts, external=True)

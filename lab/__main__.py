@@ -11,6 +11,8 @@ import socket
 import sys
 from typing import NoReturn
 
+from pyroute2 import NetlinkError
+
 from lab import _layout as layout
 from lab import _linux as linux
 from lab import _resolver, _servers
@@ -33,7 +35,7 @@ def main(arguments: list[str]) -> int:
         linux.unshare(linux.CLONE_NEWPID | linux.CLONE_NEWNET | linux.CLONE_NEWNS)
         if (first := os.fork()) == 0:
             _keep(arguments[1:], parent)
-    except OSError as error:
+    except (OSError, NetlinkError) as error:
         print(f"lab: cannot make the lab: {error}", file=sys.stderr)
         print("It needs root, or a system that lets ordinary users make user namespaces.", file=sys.stderr)
         return 125
@@ -50,6 +52,8 @@ def _keep(command: list[str], parent: int) -> NoReturn:
     with linux.visiting(layout.INTERNET_NETNS):
         _start_servers()
     os.umask(umask)
+    if interruptions := signal.sigpending() & FORWARDED:
+        os._exit(128 + min(interruptions))
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | TRUST
     try:
         child = os.posix_spawnp(
