@@ -23,7 +23,7 @@ class Tree:
         self._peaks: list[bytes] = []  # The roots of the perfect subtrees, from the left: one per set bit of `size`.
         self._siblings: list[bytes] = []  # The watched leaf's path up to its peak.
         self._last_peak_at_watch = b""
-        self._root_at_watch = b""
+        self._root_at_watch = EMPTY_ROOT
 
     def add(self, data: bytes) -> None:
         node, width = leaf_hash(data), 1

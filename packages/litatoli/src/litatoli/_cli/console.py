@@ -12,6 +12,7 @@ from typing import Annotated
 import orjson
 import typer
 
+from litatoli import _json
 from litatoli._entry import Entry
 from litatoli._errors import LitatoliError, MissingKeysError, VerificationError
 from litatoli._files import OutputFile
@@ -59,13 +60,9 @@ def say(*lines: str) -> None:
 def report(as_json: bool, fields: Mapping[str, object], *lines: str) -> None:
     """A command's result, in the form that was asked for."""
     if as_json:
-        write(json_line(fields))
+        write(_json.encode(fields) + b"\n")
     else:
         say(*lines)
-
-
-def json_line(fields: Mapping[str, object]) -> bytes:
-    return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def describe(entry: Entry) -> str:
