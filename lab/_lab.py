@@ -64,7 +64,7 @@ class Lab:
         if file.exists():
             self._added.callback(_resolver.set_name, name, file.read_text().split())
         else:
-            self._added.callback(file.unlink)
+            self._added.callback(file.unlink, missing_ok=True)
         _resolver.set_name(name, addresses)
 
     def certificate(self, *names: str, expired: bool = False, trusted: bool = True) -> Certificate:

@@ -1,5 +1,6 @@
 """The lab's DNS server. Its zone is a folder with a file for each name, read at every query."""
 
+import ipaddress
 import socket
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +20,8 @@ class Query(NamedTuple):
 
 def set_name(name: str, addresses: Sequence[str]) -> None:
     draft = ZONE / f".{name}"
-    draft.write_text(" ".join(addresses))
+    # Parsed here, so that a bad address fails its caller and not the server.
+    draft.write_text(" ".join(str(ipaddress.ip_address(address)) for address in addresses))
     draft.replace(ZONE / name)
 
 
@@ -39,9 +41,10 @@ def _answer(question: DNSRecord) -> DNSRecord:
     addresses = _addresses(name)
     if not addresses:
         reply.header.rcode = RCODE.NXDOMAIN
-    for address in addresses:
-        if kind == (QTYPE.AAAA if ":" in address else QTYPE.A):
-            reply.add_answer(RR(question.q.qname, kind, rdata=(AAAA if ":" in address else A)(address), ttl=0))
+    for address in map(ipaddress.ip_address, addresses):
+        record_type, record = (QTYPE.A, A) if address.version == 4 else (QTYPE.AAAA, AAAA)
+        if kind == record_type:
+            reply.add_answer(RR(question.q.qname, kind, rdata=record(tuple(address.packed)), ttl=0))
     return reply
 
 

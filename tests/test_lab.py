@@ -64,6 +64,13 @@ def test_names_change_at_once_and_end_with_the_view_that_added_them(lab):
     assert lab.queries()[:4] == [("db.example.com", "A")] * 3 + [("example.invalid", "A")]
 
 
+def test_the_resolver_gives_any_address_and_survives_a_bad_one(lab):
+    with pytest.raises(ValueError, match="nonsense"):
+        lab.name("bad.test", "nonsense")
+    lab.name("mapped.test", "::ffff:10.20.0.5")
+    assert socket.getaddrinfo("mapped.test", 80, socket.AF_INET6)[0][4][0] == "::ffff:10.20.0.5"
+
+
 @pytest.mark.parametrize("address", ["203.0.113.9", "2001:db8:1::9", "10.20.0.9", Lab.HOST, "127.0.0.1"])
 def test_a_test_can_add_a_server(lab, address):
     lab.name("own.test", address)
