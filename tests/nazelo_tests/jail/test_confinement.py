@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from tests.nazelo_tests.jail.sandbox import python
-from tests.needs import ROOT, need_program
+from tests.needs import ROOT
 
 # Prints the errno of each call, or 0. Each does no more than make something that is dropped at once.
 CALLS = """
@@ -37,13 +37,13 @@ print(json.dumps(dict(
 """
 
 TAMPERS = """
-import ctypes, os, resource, signal, subprocess, sys
+import ctypes, os, resource, signal, subprocess, sys, time
 libc = ctypes.CDLL(None, use_errno=True)
-sibling = subprocess.Popen(["sleep", "50"])
+sibling = os.fork() or time.sleep(50) or os._exit(0)
 def checked(result):
     if result < 0:
         raise OSError
-for pid in (1, sibling.pid):
+for pid in (1, sibling):
     ways = dict(
         descriptors=lambda: [os.readlink(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")],
         take_descriptor=lambda: checked(libc.syscall(438, os.pidfd_open(pid), 2, 0)),
@@ -98,6 +98,5 @@ def test_filters_compile_for_each_architecture(architecture, audit_arch, execve)
 
 @pytest.mark.parametrize("rules", [{}, {"timeout_s": 50}], ids=["plain", "watched"])
 def test_launcher_is_out_of_the_workloads_reach(sandbox, rules):
-    need_program("sleep")
     run = sandbox.run(python(TAMPERS), **rules)
     assert (run.stdout, run.returncode, run.result.failure) == ("0 of 7\n7 of 7\n", 9, None), run

@@ -136,6 +136,17 @@ def test_hidden_paths_can_be_neither_read_nor_replaced(sandbox):
     assert len(sandbox.control(script).stdout.split()) == 9
 
 
+def test_socket_in_the_workspace_is_reachable_unless_hidden(user_sandbox):
+    path = str(user_sandbox.workspace / "daemon.sock")
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path)
+        server.listen()
+        os.chown(path, user_sandbox.account.uid, -1)
+        assert user_sandbox.run(python(CONNECTS, path)).stdout == "path\n"
+        hidden = user_sandbox.run(python(CONNECTS, path), hidden=[path])
+    assert (hidden.returncode, hidden.stdout) == (0, "")
+
+
 def test_keys_chain_receipt_and_bim_are_safe_inside_the_workspace(operator):
     account = operator.account
     keys = {

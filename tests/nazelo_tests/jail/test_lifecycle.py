@@ -58,6 +58,15 @@ def test_command_that_cannot_start_gets_a_shells_status(user_sandbox):
     assert (data.returncode, data.cause) == (126, "not_allowed")
 
 
+def test_script_saved_with_crlf_names_the_interpreter_that_is_missing(user_sandbox):
+    user_sandbox.account.write("job", "#!/bin/sh\r\ntrue\r\n", 0o755)
+    run = user_sandbox.run(["./job"])
+    assert (run.returncode, run.result.message) == (
+        127,
+        "./job: its interpreter '/bin/sh\\r' is not found in the sandbox",
+    )
+
+
 def test_command_keeps_its_own_flags_without_a_separator(account):
     done = account.run(["nazelo", "run", "--network", "none", "printf", "%s,", "--network", "--help", "", "a b"])
     assert (done.returncode, done.stdout) == (0, "--network,--help,,a b,")

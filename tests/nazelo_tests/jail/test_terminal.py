@@ -8,6 +8,7 @@ import shlex
 import signal
 import struct
 import termios
+from contextlib import ExitStack
 
 import pytest
 
@@ -168,6 +169,23 @@ def test_evidence_says_that_the_terminal_merged_the_outputs(user_sandbox):
     output = run.payload("nazelo.workload.output")
     assert (output["stdout"]["excerpt"], output["stdout"]["merged"]) == ("out\r\nerr\r\n", True)
     assert (output["stderr"]["bytes"], output["stderr"]["merged"]) == (0, True)
+
+
+def test_overlapping_runs_leave_the_terminal_as_it_was(user_sandbox):
+    master, slave = os.openpty()
+    settings = termios.tcgetattr(slave)
+    with ExitStack() as stack:
+        runs = []
+        for _ in range(2):
+            runs.append(stack.enter_context(user_sandbox.running("echo ready; exec sleep 50", stdin=slave)))
+            runs[-1].process.stdout.readline()
+        assert termios.tcgetattr(slave) != settings
+        for run in runs:
+            run.process.terminate()
+            run.process.wait(20)
+    assert termios.tcgetattr(slave) == settings
+    os.close(master)
+    os.close(slave)
 
 
 def test_closing_the_terminal_hangs_the_workload_up(user_sandbox):

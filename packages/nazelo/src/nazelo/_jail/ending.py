@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nazelo._jail import programs
 from nazelo._jail.execs import Attempt
 from nazelo._jail.paths import text
 from nazelo._jail.user import User
@@ -37,13 +38,16 @@ def from_status(wait_status: int) -> Outcome:
     return Outcome(code, "exited") if code >= 0 else Outcome(SIGNALLED - code, "signal")
 
 
-def from_exec_error(command: str, error: int, attempt: Attempt | None) -> Outcome:
+def from_exec_error(command: str, error: int, attempt: Attempt | None, view: View) -> Outcome:
     if attempt is not None and attempt.refused and attempt.programs:
         program = attempt.programs[-1]
         message = f"{text(command)} may not run: {program} is not in allowed_executables"
         return Outcome(NOT_ALLOWED, "not_allowed", message, f"add {program} to process.allowed_executables")
     if error in (errno.ENOENT, errno.ENOTDIR):
-        return Outcome(NOT_FOUND, "not_found", f"{text(command)}: not found in the sandbox")
+        path = os.path.realpath(os.path.join(view.workspace, command))
+        named = programs.interpreters(path, "", view.workspace) if "/" in command and view.shows(path) else []
+        missing = f"its interpreter {text(named[0])!r} is " if named else ""
+        return Outcome(NOT_FOUND, "not_found", f"{text(command)}: {missing}not found in the sandbox")
     return Outcome(NOT_ALLOWED, "not_allowed", f"{text(command)} cannot be run: {os.strerror(error)}")
 
 

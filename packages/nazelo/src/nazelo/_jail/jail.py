@@ -82,7 +82,11 @@ class Jail:
                 self._journal.fail(error)
                 outcome = Outcome(ending.SIGNALLED + signal.SIGKILL, "stopped")
                 self._launcher.end()
-            restored = self._view.tripwires.restore()
+            except BaseException:
+                self._launcher.end()
+                raise
+            finally:
+                restored = self._view.tripwires.restore()
             self._execs.close()
             timed_out = outcome.cause == "timeout"
             self._stdio.finish(lambda: not (timed_out or self._stopped or signals.asked_to_end))
@@ -139,7 +143,7 @@ class Jail:
             elif report is Report.SUSPENDED:
                 signals.follow_suspension(self._flush)
             elif report is Report.UNSTARTED:
-                unstarted = ending.from_exec_error(self._spec.command[0], int(fields[0]), self._execs.last)
+                unstarted = ending.from_exec_error(self._spec.command[0], int(fields[0]), self._execs.last, self._view)
             elif report is Report.ENDED:
                 return unstarted or self._outcome(int(fields[0]), timed_out=fields[1] == b"1")
 

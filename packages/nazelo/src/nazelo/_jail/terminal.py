@@ -19,6 +19,7 @@ class Terminal:
         self.hung_up = False
         self._outer, self._master, self._shared = outer, master, shared
         self._saved: list[Any] | None = None
+        self._changed = False
         self._typed = b""
         os.set_blocking(master, False)
         # In the background, the settings are those of whichever program has the terminal.
@@ -39,11 +40,13 @@ class Terminal:
                     mode = termios.tcgetattr(self._outer)
                     mode[_OUTPUT_FLAGS] = self._saved[_OUTPUT_FLAGS]
                     termios.tcsetattr(self._outer, termios.TCSANOW, mode)
+                self._changed = termios.tcgetattr(self._outer) != self._saved
             self.resize()
         return self._saved is not None
 
     def release(self) -> None:
-        if self._saved is not None and self._in_foreground():
+        """If another run had made it raw already, that run has the settings to go back to."""
+        if self._saved is not None and self._changed and self._in_foreground():
             with suppress(termios.error):
                 termios.tcsetattr(self._outer, termios.TCSANOW, self._saved)
         self._saved = None
