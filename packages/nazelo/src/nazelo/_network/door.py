@@ -1,5 +1,6 @@
 """The kernel side of proxy mode: the sockets at which the workload's traffic arrives, and what may arrive."""
 
+import errno
 import socket
 import struct
 from collections.abc import Iterable
@@ -135,12 +136,23 @@ class Door:
 
         # An address beside loopback's also tells getaddrinfo's AI_ADDRCONFIG that the family is in use.
         for own in (OWN_IPV4, OWN_IPV6):
-            if routing.try_address(routes, routing.LOOPBACK_INDEX, own):
+            family = routing.family_of(own)
+            if self._has_sockets(family) and routing.try_address(routes, routing.LOOPBACK_INDEX, own):
                 routes.exchange(routing.route_to_loopback(own))
-                self._listen(routing.family_of(own))
+                self._listen(family)
         self._resolver = self._transparent(socket.AF_INET, socket.SOCK_DGRAM)
         self._resolver.bind((RESOLVER, 53))
         self.datagrams.append(self._resolver)
+
+    def _has_sockets(self, family: socket.AddressFamily) -> bool:
+        """False where a seccomp filter around us, such as systemd's RestrictAddressFamilies, forbids the family."""
+        try:
+            self._inside.socket(family, socket.SOCK_DGRAM).close()
+        except OSError as error:
+            if error.errno == errno.EAFNOSUPPORT:
+                return False
+            raise
+        return True
 
     def _listen(self, family: socket.AddressFamily) -> None:
         stream = self._transparent(family, socket.SOCK_STREAM)
