@@ -12,6 +12,7 @@ from tests.nazelo_trust_tests.evidence.forge import BIMS, CHAIN, GOLDEN, GOLDEN_
 
 PINNED = ["--expected-pubkey", GOLDEN_KEY]
 BUNDLE = ["--bundle", GOLDEN / "bundle.jsonl"]
+VERIFY = [sys.executable, "-c", "from nazelo_trust._cli import main; main()", "verify", *BUNDLE, *PINNED]
 ESCAPES = "\x1b[2J\rPASS\n\u202e\x9b"
 
 ELSEWHERE = """
@@ -131,10 +132,14 @@ def test_the_reading_side_needs_no_nazelo_no_linux_and_no_private_key(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["bundle", "page.html"]
 
 
+def test_an_ascii_terminal_gets_escapes():
+    done = subprocess.run(VERIFY, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, r"run_id: RUN-PROXY \xb7 verified")
+
+
 def test_a_closed_pipe_does_not_change_the_verdict():
     read, write = os.pipe()
     os.close(read)
-    command = [sys.executable, "-c", "from nazelo_trust._cli import main; main()", "verify", *BUNDLE, *PINNED]
-    done = subprocess.run(command, stdout=write, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(VERIFY, stdout=write, stderr=subprocess.PIPE, text=True)
     os.close(write)
     assert (done.returncode, done.stderr) == (0, "")

@@ -142,6 +142,12 @@ class TestReceipt:
         assert proxy.audit().ok
         assert_fails_only(proxy.audit_as_it_is(receipt=receipt), "receipt", "rewritten")
 
+    def test_the_empty_file_of_a_killed_run_is_no_lie(self, proxy, receipt):
+        receipt.write_bytes(b"")
+        assert_fails_only(proxy.audit_as_it_is(receipt=receipt), "receipt", "malformed")
+        proxy.drop(SEAL)
+        assert proxy.audit(receipt=receipt).verdict == "unfinished"
+
     def test_one_of_another_run(self, direct, receipt):
         assert_fails_only(direct.audit(receipt=receipt), "receipt", "for another run, RUN-PROXY")
 

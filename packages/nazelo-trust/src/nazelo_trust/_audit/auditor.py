@@ -55,12 +55,14 @@ class Auditor:
     def policy_checks(self) -> list[Check]:
         """The check of the BIM, and those that depend on it."""
         if isinstance(self._policy, Check):
-            bim = self._policy
-        elif (bim := self._policy.check_bim()).status == "passed":
-            return [bim, *self._policy.checks()]
-        else:
+            # A malformed payload fails its check with or without a BIM.
+            rest = [self._findings[name].check("needs the verified BIM", "skipped") for name in POLICY_CHECKS]
+            return [self._policy, *rest]
+        bim = self._policy.check_bim()
+        if bim.status != "passed":
+            # What was found against another BIM says nothing about the run.
             return [bim, *(Check(name, "skipped", "needs the run's own BIM") for name in POLICY_CHECKS)]
-        return [bim, *(self._findings[name].check("needs the verified BIM", "skipped") for name in POLICY_CHECKS)]
+        return [bim, *self._policy.checks()]
 
     def _note(self, event: msgspec.Struct | None) -> None:
         match event:

@@ -57,6 +57,8 @@ class Lifecycle:
         signer = self.last.pubkey if self.last else expected_pubkey
         if raw is None or signer is None:
             return findings.check("none was given, so evidence rewritten by the key's holder would not show", "skipped")
+        if not raw and self.seal is None:
+            return findings.check("the file is empty, as a run leaves it until its seal", "skipped")
         try:
             receipt = litatoli.open_receipt(raw, expected_pubkey=signer)
         except litatoli.VerificationError as error:

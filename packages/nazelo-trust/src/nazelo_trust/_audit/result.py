@@ -8,7 +8,7 @@ Verdict = Literal["verified", "failed", "unfinished", "partial"]
 MEANINGS: dict[Verdict, str] = {
     "verified": "The run is complete, and all that it sealed follows from the signed BIM.",
     "failed": "The evidence does not hold. Do not rely on what it says.",
-    "unfinished": "The run has no seal. What it wrote is sound, but its end and its final counts are unknown.",
+    "unfinished": "The run has no seal. Nothing on record is amiss, but its last events and counts are unknown.",
     "partial": "No check failed, but some that a verdict needs were not made.",
 }
 

@@ -1,5 +1,6 @@
 """The commands that read evidence. Each loads its own part only when it is called, and none needs NaZelo."""
 
+import io
 import json
 import os
 import shlex
@@ -138,7 +139,9 @@ def runs(
 
 
 def _show(result: str) -> None:
-    """A reader that has gone away must not change the exit status, which is the verdict."""
+    """Neither a reader that has gone away nor a narrow encoding may change the exit status, which is the verdict."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(result, flush=True)
     except OSError as error:
