@@ -1,0 +1,113 @@
+"""Our sandbox beside its peers. Runs in a lab, and prints a Markdown table."""
+
+import argparse
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Literal, NamedTuple
+
+from bench import clients
+from bench.contenders import HOST, Contender, contenders
+from lab import Lab, Nginx
+
+Client = Callable[[Contender], float]
+UNITS = {clients.bulk: "MB/s", clients.requests: "requests/s", clients.peak_memory: "MiB"}
+
+
+class Row(NamedTuple):
+    work: str
+    client: Client
+    ours: str
+    peers: tuple[str, ...]
+    relation: Literal["of srt", "of bare", "ms added", "MiB"]
+    target: float
+    """A floor for "of bare", and a ceiling for the rest."""
+
+    @property
+    def base(self) -> str:
+        return {"of srt": "srt", "MiB": self.ours}.get(self.relation, "bare")
+
+
+TUNNELS, INSPECTORS = ("srt", "tinyproxy"), ("srt inspecting", "mitmproxy")
+ROWS = [
+    Row("`run -- true`, without root", clients.start_up, "inspected", (), "of srt", 0.5),
+    Row("`run -- true`, as root", clients.start_up, "inspected as root", (), "of srt", 0.6),
+    Row("One more sandbox, without root", clients.warm_start, "inspected", (), "of srt", 0.5),
+    Row("One more sandbox, as root", clients.warm_start, "inspected as root", (), "of srt", 0.5),
+    Row("Direct: bulk", clients.bulk, "direct", (), "of bare", 0.9),
+    Row("Direct: requests", clients.requests, "direct", (), "of bare", 0.9),
+    Row("Tunnel: bulk", clients.bulk, "tunnel", TUNNELS, "of bare", 0.85),
+    Row("Tunnel: requests", clients.requests, "tunnel", TUNNELS, "of bare", 0.6),
+    Row("Inspected: bulk", clients.bulk, "inspected", INSPECTORS, "of bare", 0.45),
+    Row("Inspected: requests", clients.requests, "inspected", INSPECTORS, "of bare", 0.3),
+    Row("Tunnel: a new connection", clients.new_connection, "tunnel", TUNNELS, "ms added", 1.5),
+    Row("Inspected: a new connection", clients.new_connection, "inspected", INSPECTORS, "ms added", 3),
+    Row("Peak memory, with a slow reader", clients.peak_memory, "inspected", ("srt inspecting",), "MiB", 80),
+]
+
+
+def measure(rows: list[Row], field: dict[str, Contender], rounds: int) -> dict[tuple[Client, str], list[float]]:
+    """In each round every contender takes one turn at each client, in an order that rotates."""
+    names: dict[Client, list[str]] = defaultdict(list)
+    for row in rows:
+        names[row.client] += [name for name in (row.base, row.ours, *row.peers) if name not in names[row.client]]
+    samples = defaultdict(list)
+    for number in range(rounds):
+        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        for client, listed in names.items():
+            order = list(dict.fromkeys(listed))
+            for name in order[number % len(order) :] + order[: number % len(order)]:
+                samples[client, name].append(client(field[name]))
+    return samples
+
+
+def report(rows: list[Row], samples: dict[tuple[Client, str], list[float]]) -> bool:
+    """Print the table. Returns whether every target is met."""
+
+    def related(row: Row, name: str) -> float:
+        pairs = zip(samples[row.client, name], samples[row.client, row.base], strict=True)
+        relate = {"MiB": lambda own, _: own, "ms added": lambda own, base: own - base}
+        return median(relate.get(row.relation, lambda own, base: own / base)(*pair) for pair in pairs)
+
+    def absolute(row: Row, name: str) -> str:
+        figure = median(samples[row.client, name])
+        return f"{figure:,.{1 if figure < 100 else 0}f} {UNITS.get(row.client, 'ms')}"
+
+    print("| Work | Ours | Baseline | Result | Target | Peers |\n" + "| --- " * 6 + "|")
+    all_met = True
+    for row in rows:
+        result, is_floor, digits = related(row, row.ours), row.relation == "of bare", 0 if row.relation == "MiB" else 2
+        met = result >= row.target if is_floor else result <= row.target
+        all_met &= met
+        cells = [
+            row.work,
+            absolute(row, row.ours),
+            "" if row.base == row.ours else f"{row.base} {absolute(row, row.base)}",
+            f"{result:.{digits}f} {row.relation}",
+            f"at {'least' if is_floor else 'most'} {row.target}{'' if met else ': **missed**'}",
+            ", ".join(f"{peer.split()[0]} {related(row, peer):.{digits}f}" for peer in row.peers),
+        ]
+        print(f"| {' | '.join(cells)} |")
+    return all_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.sandboxes", description=__doc__)
+    parser.add_argument("peers", type=Path, help="the folder that `python -m bench --peers` filled")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rows", default="", help="only the rows whose work holds this text")
+    options = parser.parse_args()
+    rows = [row for row in ROWS if options.rows.lower() in row.work.lower()]
+    with Lab() as lab, ExitStack() as servers:
+        with (Nginx(lab, [HOST], log=False).root / "bulk").open("wb") as file:
+            for _ in range(clients.BULK_BYTES // 10**6):
+                file.write(bytes(10**6))
+        samples = measure(rows, contenders(lab, options.peers, servers), options.rounds)
+    return 0 if report(rows, samples) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Many runs and heavy ones, held against the logs of the servers."""
