@@ -194,6 +194,13 @@ def test_a_secret_file_as_an_editor_saves_it_gives_the_bare_value(user_operator,
     assert "the-real-value" not in run.stdout + run.stderr + user_operator.chain.read_text()
 
 
+def test_a_passed_in_proxy_variable_names_the_gateway_and_not_the_parent(user_operator):
+    script = 'echo "$HTTPS_PROXY"; echo "$NAZELO_PROXY"'
+    parent = {"HTTPS_PROXY": "http://me:password@proxy.test:3128"}
+    passed_in, gateway = user_operator.run(bim(environment=["HTTPS_PROXY"]), script, env=parent).stdout.split()
+    assert passed_in == gateway
+
+
 def test_if_the_chain_cannot_be_written_nothing_leaves_and_the_workload_is_stopped(user_operator, lab):
     script = "echo ready; read go; curl -sS https://example.com; sleep 50; touch ran"
     with user_operator.running(bim(EXAMPLE), script) as run:

@@ -9,7 +9,9 @@ from nazelo._events import Tally
 from nazelo._inside import Furnishing, Inside
 from nazelo._journal import Journal
 from nazelo._policy import Policy
-from nazelo._spec import Network
+from nazelo._spec import Spec
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 class Wiring(Protocol):
@@ -33,11 +35,12 @@ class Wiring(Protocol):
         """The final counts. Called once, inside that block, after the workload has died."""
 
 
-def network_for(network: Network, policy: Policy, journal: Journal) -> Wiring:
+def network_for(spec: Spec, policy: Policy, journal: Journal) -> Wiring:
+    network = spec.network
     if network.on_deny not in ("reject", "drop"):
         raise SpecError(f"unknown way to deny: {network.on_deny!r}", hint="choose reject or drop")
     if network.mode == "proxy":
-        return _Proxy(network, policy, journal)
+        return _Proxy(spec, policy, journal)
     if network.mode == "direct":
         from nazelo._network.direct import Direct
 
@@ -69,12 +72,13 @@ class _Unplugged:
 class _Proxy:
     """The gateway behind its door, and as root the bypass lock behind both."""
 
-    def __init__(self, network: Network, policy: Policy, journal: Journal) -> None:
+    def __init__(self, spec: Spec, policy: Policy, journal: Journal) -> None:
         from nazelo._gateway.gateway import Gateway
         from nazelo._network.lock import Lock
 
-        self._network = network
-        self._gateway = Gateway(network, policy, journal)
+        self._network = spec.network
+        self._proxy_variables = [name for name in spec.environment if name.lower() in _PROXY_VARIABLES]
+        self._gateway = Gateway(spec.network, policy, journal)
         self._lock: Lock | None = None
         self._serving = ExitStack()
 
@@ -87,7 +91,9 @@ class _Proxy:
         return [*self._gateway.unobserved, *(self._lock.unobserved if self._lock else ())]
 
     def furnishing(self) -> Furnishing:
-        return self._gateway.furnishing()
+        files, environment = self._gateway.furnishing()
+        # The supervisor's own proxy cannot be reached from inside, and its URL may hold a password.
+        return Furnishing(files, {**dict.fromkeys(self._proxy_variables, environment["NAZELO_PROXY"]), **environment})
 
     @contextmanager
     def attach(self, inside: Inside) -> Iterator[None]:

@@ -47,7 +47,7 @@ def run(spec: Spec, policy: Policy, sink: Sink) -> Result:
 
     mode = spec.network.mode
     journal = Journal(sink)
-    network = network_for(spec.network, policy, journal)
+    network = network_for(spec, policy, journal)
     with _signals_diverted() as divert:
         try:
             with Jail(spec, network.furnishing(), journal) as jail, network.attach(jail):
