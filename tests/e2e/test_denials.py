@@ -1,12 +1,14 @@
 """What a denial looks like to the workload, to the person who reads the summary, and to a CI job."""
 
+import re
 import socket
 import time
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.e2e.clients import probe
-from tests.e2e.harness import bim, contract
+from tests.e2e.harness import PYTHON, bim, contract
 
 UNLISTED = "TARGET_NOT_IN_USAGE_CONTRACTS"
 API = contract("https://example.com/v1/", "GET", name="api")
@@ -34,8 +36,8 @@ def test_a_denial_is_quick_and_sealed_and_the_next_request_works(lab, operator):
 
     assert run.denials == {
         (UNLISTED, "dns://example.org"),
-        (UNLISTED, "tcp://example.com:80"),
-        (UNLISTED, f"tcp://{lab.DENIED}:443"),
+        (UNLISTED, "http://example.com"),
+        (UNLISTED, f"https://{lab.DENIED}"),
         ("METHOD_NOT_ALLOWED", "https://example.com/v1/"),
     }
     assert len(run.decisions) == 5, "a repeated denial was sealed again"
@@ -75,22 +77,49 @@ def test_the_403_names_the_reason_and_the_summary_names_the_remedy(lab, operator
     assert operator.control(script).stdout.count("Hello") == 3
 
 
-@pytest.mark.parametrize(
-    ("script", "status"),
-    [
-        ("curl -fsS https://example.com/v1/", 0),
-        ("exit 3", 3),
-        ("curl -s https://example.org; true", 123),
-        ("curl -s http://192.0.2.123; true", 123),
-        ("curl -s -X POST https://example.com/v1/", 123),
-    ],
-    ids=["allowed", "failed", "name", "address", "method"],
-)
-def test_fail_on_deny_fails_the_job_for_any_denial_and_no_other(operator, script, status):
-    run = operator.run(bim(API), script, "--fail-on-deny")
+def test_the_suggested_contracts_let_the_same_job_pass(lab, user_operator):
+    urls = [
+        "https://example.org",
+        f"http://{lab.DENIED}",
+        f"http://[{lab.DENIED6}]",
+        f"http://{lab.DENIED}:{lab.serve(lab.DENIED)}",
+    ]
+    script = f"curl -sS {' '.join(urls)}"
+    refused = user_operator.run(bim(), script)
+    assert lab.arrivals() == []
 
-    assert run.returncode == status, run
-    assert bool(run.denials) == (status == 123)
+    suggested = [YAML().load(text) for text in re.findall(r"add the contract (\{.*\})", refused.stderr)]
+    run = user_operator.run(bim(*suggested), script, "--fail-on-deny")
+
+    assert (run.returncode, run.stdout.count("Hello")) == (0, len(urls)), run
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    ["https://example.org", "http://192.0.2.123", "-X POST https://example.com/v1/"],
+    ids=["name", "address", "method"],
+)
+def test_fail_on_deny_fails_a_job_that_ignored_a_denial(operator, attempt):
+    run = operator.run(bim(API), f"curl -s {attempt}; true", "--fail-on-deny")
+
+    assert run.returncode == 123, run
+    assert len(run.denials) == 1
+
+
+def test_fail_on_deny_leaves_a_job_alone_that_kept_to_its_contracts(operator):
+    script = f"""
+        curl -fsS https://example.com/v1/
+        # What many runtimes ask as they start.
+        getent hosts $(uname -n) localhost; getent ahosts $(uname -n)
+        {PYTHON} -c 'import socket; socket.getfqdn(); socket.getfqdn("example.com")'
+        # The answer finds its socket closed, and the kernel says so with ICMP.
+        {PYTHON} -c 'import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b"bye", ("example.com", 7))'
+        sleep 0.2
+        exit 3
+    """
+    run = operator.run(bim(API, contract("udp://example.com:7")), script, "--fail-on-deny")
+
+    assert (run.returncode, run.denials, run.blocked) == (3, set(), []), run
 
 
 def test_on_deny_drop_times_out_and_is_sealed_all_the_same(lab, operator):
@@ -103,7 +132,7 @@ def test_on_deny_drop_times_out_and_is_sealed_all_the_same(lab, operator):
 
     assert len(lab.arrivals(kind="connection")) == 1
     assert lab.arrivals(kind="datagram") == []
-    targets = [f"tcp://{lab.DENIED}:7", f"tcp://[{lab.DENIED6}]:7", "tcp://example.com:80", f"udp://{lab.DENIED}:7"]
+    targets = [f"tcp://{lab.DENIED}:7", f"tcp://[{lab.DENIED6}]:7", "http://example.com", f"udp://{lab.DENIED}:7"]
     assert run.denials == {(UNLISTED, target) for target in targets}
     assert all(isinstance(answer, bytes) for answer in probe.each("echo", closed).values())
 

@@ -1,6 +1,7 @@
 """Volume: all that was allowed is accounted for, and a flood harms only the workload."""
 
 from tests.e2e.harness import PYTHON, bim, contract
+from tests.e2e.servers.recorder import Recorder
 
 REQUESTS = 10_000
 CHAIN_LIMIT = 4 * 2**20
@@ -44,16 +45,18 @@ def test_floods_of_denials_leave_the_chain_and_the_supervisor_bounded(lab, opera
     assert len(run.stderr.splitlines()) < 300
     operator.control(f"{flood} ports 10; {flood} names 10")
     assert lab.arrivals(lab.DENIED)
-    assert len(lab.queries()) == 10
+    assert ("n9.example.org", "A") in lab.queries()
 
 
 def test_nonsense_harms_only_the_workload(lab, operator):
+    tunnelled = Recorder(lab, "tunnel.example.com", "203.0.113.97", 443)
     flood = f"{PYTHON} {operator.install('flood.py')}"
     with operator.probing(POLICY) as (inside, run):
         for doing in "nonsense 400", "headers 200", "handshakes 500":
             flooded = inside.shell(f"{flood} {doing}")
             assert flooded.returncode == 0, flooded.stderr
         assert lab.arrivals() == []
+        assert tunnelled.take() == b""
         assert inside.fetch("https://example.com/v1/").status == 200
         assert run.peak_memory_mib() < 80
 

@@ -73,6 +73,40 @@ def test_expect_continue_and_half_close_work(lab, operator):
     assert [row["status"] for row in run.requests if row["method"] == "POST"] == [200, 200, 200]
 
 
+ANSWERS = {
+    "/until-close": b"HTTP/1.0 200 OK\r\n\r\nall of it",
+    "/hints": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200\r\nContent-Length: 2\r\n\r\nok",
+    "/cached": b"HTTP/1.1 304 Not Modified\r\nContent-Length: 2\r\n\r\n",
+    "/search?q=café": "HTTP/1.1 200 OK\r\nX-Found: café\r\nContent-Length: 2\r\n\r\nok".encode(),
+    "/truncated": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n",
+    "/moved": b"HTTP/1.1 302 Found\r\nLocation: https://example.org\r\nContent-Length: 0\r\n\r\n",
+}
+
+
+def answer_once(connection):
+    """Hangs up after one response, without notice."""
+    connection.sendall(ANSWERS[connection.recv(65536).split()[1].decode()])
+
+
+def test_curl_sees_a_servers_habits_as_it_does_outside_and_no_redirect_leads_out(lab, user_operator):
+    lab.serve("203.0.113.70", 443, answer_once, tls=lab.certificate("habits.test"))
+    lab.name("habits.test", "203.0.113.70")
+
+    def outcomes(prober):
+        done = {path: prober.shell(f"curl -sL -w ' %{{http_code}}' 'https://habits.test{path}'") for path in ANSWERS}
+        return {path: (each.returncode == 0, each.stdout) for path, each in done.items()}
+
+    with user_operator.probing(bim(contract("https://habits.test", "GET"))) as (inside, run):
+        sandboxed = outcomes(inside)
+
+    assert {arrival.address for arrival in lab.arrivals()} == {"203.0.113.70"}
+    assert run.denials == {("TARGET_NOT_IN_USAGE_CONTRACTS", "dns://example.org")}
+    control = outcomes(probe)
+    assert (sandboxed.pop("/moved"), control.pop("/moved")) == ((False, " 302"), (True, "Hello from example.org\n 200"))
+    assert sandboxed == control
+    assert sandboxed["/truncated"] == (False, "half 200")
+
+
 def test_header_and_body_in_two_writes_do_not_wait_for_a_delayed_ack(operator):
     policy = bim(
         contract("https://inspected.example.com", "POST"),

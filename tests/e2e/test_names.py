@@ -75,7 +75,7 @@ def test_a_name_that_turns_to_a_guarded_address_is_not_dialled(lab, operator):
     guarded = ["127.0.0.1", "::1", "10.20.0.5", lab.HOST, lab.HOST6]
     for address in guarded:
         lab.serve(address, port)
-    answers = [*guarded, "::ffff:10.20.0.5", "::ffff:127.0.0.1"]
+    answers = [*guarded, "::ffff:a14:5", "::ffff:7f00:1"]  # Two of them again, wrapped in IPv6.
     names = [f"n{number}.turncoat.test" for number in range(len(answers))]
     urls = [f"http://{name}:{port}" for name in names]
     lab.name("*.turncoat.test", "203.0.113.92")

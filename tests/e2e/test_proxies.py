@@ -58,12 +58,12 @@ def test_allowed_traffic_chains_through_a_corporate_proxy_whose_password_stays_o
     lab.serve("203.0.113.93", 443, tls=corporate)
     lab.name("portal.example.com", "203.0.113.93")
     bundle = operator.account.write("../corporate.pem", lab.CA.read_text() + corporate.certificate.read_text())
-    environment = {"HTTPS_PROXY": parent.url, "NO_PROXY": "localhost,.near.example.com", "SSL_CERT_FILE": str(bundle)}
-    hosts = ["portal.example.com", "tunnel.example.com", "a.near.example.com"]
+    environment = {"HTTPS_PROXY": parent.url, "NO_PROXY": "localhost,near.example.com", "SSL_CERT_FILE": str(bundle)}
+    hosts = ["portal.example.com", "tunnel.example.com", "near.example.com"]
     policy = bim(
         contract("https://portal.example.com", "GET"),
         contract("https://tunnel.example.com", "CONNECT"),
-        contract("https://a.near.example.com", "GET"),
+        contract("https://near.example.com", "GET"),
     )
     with operator.probing(policy, env=environment) as (inside, run):
         for host in hosts:
@@ -73,7 +73,7 @@ def test_allowed_traffic_chains_through_a_corporate_proxy_whose_password_stays_o
             inside.connect(parent.address, parent.port)
         visible = inside.shell("cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -ras '' /run").stdout
 
-    assert peers(lab) == {"portal.example.com": False, "tunnel.example.com": False, "a.near.example.com": True}
+    assert peers(lab) == {"portal.example.com": False, "tunnel.example.com": False, "near.example.com": True}
     assert parent.take_log().count("CONNECT ") >= 2
     assert "NAZELO_PROXY" in visible
     everything = visible + run.stderr + operator.chain.read_text() + repr(lab.arrivals())

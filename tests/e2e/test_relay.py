@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from tests.e2e.clients import probe
-from tests.e2e.harness import bim, contract
+from tests.e2e.harness import PYTHON, bim, contract
+from tests.e2e.servers.recorder import Recorder
 
 UNLISTED = "TARGET_NOT_IN_USAGE_CONTRACTS"
 
@@ -25,6 +26,15 @@ def test_a_raw_socket_reaches_an_allowed_host_and_its_bytes_are_counted(lab, ope
     assert row["bytes"] == row["received_bytes"] == len(data)
     assert run.denials == {(UNLISTED, "udp://example.com:7")}
     assert probe.echo_datagram("example.com", 7) == b"ping"
+
+
+def test_what_a_workload_sends_just_before_it_exits_arrives(lab, operator):
+    sink = Recorder(lab, "sink.test", "203.0.113.94", 9000)
+    program = "import socket; socket.create_connection(('sink.test', 9000)).sendall(bytes(10**6))"
+
+    run = operator.run(bim(contract("tcp://sink.test:9000")), [PYTHON, "-c", program])
+
+    assert len(sink.take()) == run.allowed[0]["bytes"] == 10**6
 
 
 def test_udp_contracts_pass_whole_datagrams_and_nothing_else(lab, operator):

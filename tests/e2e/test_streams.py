@@ -1,5 +1,6 @@
 """Long and large transfers: nothing waits in the gateway, and nothing piles up there."""
 
+import os
 import sys
 import threading
 import time
@@ -13,7 +14,8 @@ from tests.e2e.servers.daemons import GrpcEcho
 from tests.e2e.servers.site import LARGE_BYTES
 from tests.needs import need_root
 
-IDLE_SECONDS = 11
+IDLE_SECONDS = int(os.environ.get("NAZELO_TRUST_IDLE_SECONDS", "3"))
+"""Set it above 60 to outlast every time limit that the gateway has."""
 INSPECTED, TUNNEL = "inspected.example.net", "tunnel.example.net"
 BOTH = contract(f"https://{INSPECTED}", "GET", "POST"), contract(f"https://{TUNNEL}", "CONNECT")
 

@@ -21,7 +21,8 @@ _held = []
 
 
 def shell(script):
-    return subprocess.run(script, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    captured = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace"}
+    return subprocess.run(script, shell=True, timeout=120, **captured)
 
 
 def resolve(host):
