@@ -133,6 +133,22 @@ def test_what_cannot_be_answered_exits_2(cli, arguments):
     assert err.replace("\n", "").isprintable()
 
 
+def test_signing_does_not_write_through_a_link(cli):
+    Path("precious").write_text("kept")
+    Path("bim.signed.yaml").unlink()
+    Path("bim.signed.yaml").symlink_to("precious")
+    assert cli("sign-bim", "bim.yaml")[0] == 2
+    assert Path("precious").read_text() == "kept"
+
+
+def test_under_sudo_the_signed_bim_is_the_invoking_users(cli, monkeypatch):
+    need_root()
+    invoker = pwd.getpwnam("nobody")
+    monkeypatch.setenv("SUDO_UID", str(invoker.pw_uid))
+    assert cli("sign-bim", "bim.yaml", "--output", "new.yaml")[0] == 0
+    assert Path("new.yaml").stat().st_uid == invoker.pw_uid
+
+
 def test_a_closed_pipe_changes_no_answer():
     reader, writer = os.pipe()
     os.close(reader)

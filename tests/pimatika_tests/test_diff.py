@@ -1,3 +1,4 @@
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -6,10 +7,11 @@ from hypothesis import strategies as st
 
 from pimatika import decide, diff, read_unverified
 from tests.pimatika_tests.samples import FULL, bim_of, contract, edited
-from tests.pimatika_tests.strategies import neighbours, plans, questions, written
+from tests.pimatika_tests.strategies import FIELDS, SETTINGS, neighbours, plans, questions, written
 
 BIM = read_unverified(FULL.encode())
 QUESTIONS = list(questions(Random(0), 2500))
+ALL = FIELDS | SETTINGS
 AT = "(at https://api.example.com/v1/)"
 
 
@@ -26,6 +28,17 @@ def test_if_no_widening_is_reported_no_request_is_newly_allowed(pair):
     assert wider or after <= before
     assert narrower or before <= after
     assert diff(new, new) == ((), ())
+
+
+@pytest.mark.parametrize("key", [*FIELDS, *SETTINGS])
+def test_one_edit_is_reported_exactly_when_it_allows_a_new_request(key):
+    fields = {name: values[0] for name, values in FIELDS.items()} | {"services": ["s"]}
+    rest = {"default_policy": "DENY", "not_after": None, "graph": ["s", "t"]}
+    edits = [({"a": fields | {key: v}}, rest) if key in FIELDS else ({"a": fields}, rest | {key: v}) for v in ALL[key]]
+    bims = [bim_of(*contracts, **sections) for contracts, sections in map(written, edits)]
+    for (old, before), (new, after) in permutations([(bim, allowed_by(bim)) for bim in bims], 2):
+        gains = [gain for gain in diff(old, new).wider if not gain.startswith("service_graph")]
+        assert bool(gains) == bool(after - before), (old, new)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +118,14 @@ def test_under_default_allow_removing_a_contract_widens():
     assert diff(limited, unlimited) == (("default_policy: any traffic to a.test, which no contract limits",), ())
 
 
+def test_under_default_allow_a_wildcard_widens_only_over_a_host_that_was_limited():
+    limited = contract("https://a.x.test")
+    old = bim_of(limited, default_policy="ALLOW")
+    for suffix, widens in ("x.test", True), ("y.test", False):
+        new = bim_of(limited, contract(f"https://*.{suffix}", "PUT", name="b"), default_policy="ALLOW")
+        assert bool(diff(old, new).wider) is widens
+
+
 def test_a_secret_moved_to_another_contract_widens():
     contracts = contract("https://a.test"), contract("https://b.test", name="b")
     old, new = (bim_of(*contracts, secrets=[{"name": "T", "source": "env:T", "contracts": [name]}]) for name in "ab")
@@ -116,7 +137,9 @@ def test_a_secret_moved_to_another_contract_widens():
     [
         ({"read_only": ["src"]}, {}),
         ({"read_write": ["/data"], "read_only": ["/data/keys"]}, {"read_write": ["/data"]}),
+        ({"read_write": ["/data"], "read_only": ["/data"]}, {"read_write": ["/data"]}),
         ({"hidden": ["/etc/passwd"]}, {}),
+        ({"read_write": ["."]}, {"read_write": [".", ".husky"]}),
         ({"read_write": ["."]}, {"read_write": [".", ".git/config"]}),
         ({"read_write": ["."]}, {"read_write": [".", "~/x"]}),
     ],

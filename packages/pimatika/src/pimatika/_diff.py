@@ -86,14 +86,16 @@ def _filesystem(base: Filesystem, other: Filesystem) -> Iterator[str]:
 
 
 class _Access:
-    """A hidden folder hides all in it. Otherwise the innermost rule counts."""
+    """A hidden folder hides all in it. Otherwise the innermost rule counts, and of two on one path, `read_only`."""
 
     def __init__(self, rules: Filesystem) -> None:
         self._hidden = Folders(rules.hidden)
-        self._levels = {locate("."): _WORKSPACE, **dict.fromkeys(map(locate, rules.read_only), _READ)}
-        # Git's hooks and configuration stay read-only inside a writable folder unless they are listed themselves.
+        self._levels = {locate("."): _WORKSPACE}
         for location in map(locate, rules.read_write):
-            self._levels[location] = _WRITE_GIT if ".git" in location else _WRITE
+            # Git's hooks and configuration stay read-only unless a rule picks out a part of the workspace.
+            picked = ".git" in location or (location[0] == "." and len(location) > 1)
+            self._levels[location] = _WRITE_GIT if picked else _WRITE
+        self._levels |= dict.fromkeys(map(locate, rules.read_only), _READ)
 
     def to(self, path: str) -> int:
         if path in self._hidden:

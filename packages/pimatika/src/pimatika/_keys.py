@@ -15,12 +15,19 @@ _MAX_KEY_BYTES = 1 << 16
 _MAKE_ONE = "make one with `litatoli keygen` or `openssl genpkey -algorithm ed25519`, or set LITATOLI_ED25519_KEY_FILE"
 
 
+def sudo_user() -> pwd.struct_passwd | None:
+    """Who became root through sudo, if anyone did."""
+    with suppress(KeyError, ValueError):
+        if os.geteuid() == 0 and (uid := int(os.environ["SUDO_UID"])):
+            return pwd.getpwuid(uid)
+    return None
+
+
 def default_key_file() -> Path:
     """The file that Litatoli signs with too. Under sudo, `~` is the invoking user's home."""
     path = os.environ.get("LITATOLI_ED25519_KEY_FILE") or "~/.config/litatoli/ed25519.key"
-    if path.startswith("~/") and os.geteuid() == 0 and os.environ.get("SUDO_UID") != "0":
-        with suppress(KeyError, ValueError):
-            return Path(pwd.getpwuid(int(os.environ["SUDO_UID"])).pw_dir, path[2:])
+    if path.startswith("~/") and (user := sudo_user()):
+        return Path(user.pw_dir, path[2:])
     return Path(os.path.expanduser(path))
 
 
