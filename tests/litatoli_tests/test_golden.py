@@ -80,7 +80,7 @@ def test_the_chain_can_be_continued_and_entries_are_still_written_alike(keys, tm
 
 
 def test_the_other_formats_are_still_written_alike(keys):
-    old = litatoli.load_keys(GOLDEN / "retired.key")
+    old = keys.with_signer(load_signer(GOLDEN / "retired.key"))
     receipt = litatoli.open_receipt(golden("receipt.json"), expected_pubkey=OLD_KEY)
     assert litatoli.sign_receipt(list(litatoli.query(CHAIN))[1], old, bim=receipt.bim) == golden("receipt.json")
 

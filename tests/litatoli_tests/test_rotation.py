@@ -56,7 +56,7 @@ def test_no_key_changes_unless_every_chain_verifies(owner, stranger, chain):
     assert (owner.pubkey, chain.read_bytes()) == before
 
 
-@pytest.mark.parametrize("failing", range(8))
+@pytest.mark.parametrize("failing", range(7))
 def test_a_rotation_that_failed_at_any_sync_is_finished_by_running_it_again(owner, chain, monkeypatch, failing):
     old, other, calls, sync = owner.pubkey, owner.folder / "other", count(), _files.sync
     owner.append(other, 1)
@@ -72,4 +72,14 @@ def test_a_rotation_that_failed_at_any_sync_is_finished_by_running_it_again(owne
         rotate(owner, chain, other)
     rotate(owner, chain, other)
     assert verified(chain).pubkeys == verified(other).pubkeys == [old, owner.pubkey]
-    assert not owner.ed25519_file.with_suffix(".key.next").exists()
+    assert not list(owner.ed25519_file.parent.glob("*.rotating-*"))
+
+
+def test_files_planted_beside_the_key_give_a_stranger_nothing(owner, stranger, chain):
+    forged = owner.folder / "forged"
+    stranger.append(forged, 1)
+    for name in f"retired-{stranger.pubkey[:16]}", f"rotating-{owner.pubkey[:16]}":
+        owner.ed25519_file.with_suffix(f".key.{name}").write_bytes(stranger.ed25519_file.read_bytes())
+    with pytest.raises(VerificationError, match="BLAKE3"):
+        rotate(owner, forged)
+    assert rotate(owner, chain).public_key == owner.pubkey != stranger.pubkey

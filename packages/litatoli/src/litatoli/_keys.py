@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
-from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.bindings import crypto_sign, crypto_sign_ed25519_sk_to_seed, crypto_sign_open, crypto_sign_seed_keypair
 from nacl.exceptions import BadSignatureError
 
 from litatoli._errors import LitatoliError, MissingKeysError
@@ -29,6 +29,11 @@ class Signer:
     def sign(self, message: bytes) -> bytes:
         return crypto_sign(message, self._secret)[:64]
 
+    def pem(self) -> bytes:
+        """This key's file."""
+        encoded = b2a_base64(_PKCS8_PREFIX + crypto_sign_ed25519_sk_to_seed(self._secret))
+        return b"-----BEGIN PRIVATE KEY-----\n%s-----END PRIVATE KEY-----\n" % encoded
+
 
 class Keys:
     """What seals a chain: an Ed25519 key, whose `public_key` verifies everything, and a BLAKE3 key."""
@@ -43,6 +48,9 @@ class Keys:
 
     def keyed_hash(self, message: bytes) -> str:
         return blake3(message, key=self._blake3_key).hexdigest()
+
+    def with_signer(self, signer: Signer) -> "Keys":
+        return Keys(self._blake3_key, signer)
 
 
 def is_signed(message: bytes, signature: bytes, public_key: str) -> bool:
@@ -75,7 +83,8 @@ def generate_keys() -> Keys:
     if blake3_file.absolute() == ed25519_file.absolute():
         raise LitatoliError(f"LITATOLI_KEY_FILE and LITATOLI_ED25519_KEY_FILE both name {blake3_file}")
     created = False
-    for path, content in (blake3_file, os.urandom(32).hex().encode() + b"\n"), (ed25519_file, new_signer_pem()):
+    fresh = {blake3_file: f"{os.urandom(32).hex()}\n".encode(), ed25519_file: Signer(os.urandom(32)).pem()}
+    for path, content in fresh.items():
         if not os.path.lexists(path):
             with explained("create", path), Folder(path.parent) as folder, suppress(FileExistsError):
                 folder.put(path.name, content, replace=False)
@@ -88,9 +97,9 @@ def generate_keys() -> Keys:
     return load_keys()
 
 
-def load_keys(ed25519_file: Path | None = None) -> Keys:
-    """The local keys, or the local BLAKE3 key with another Ed25519 key. Raises MissingKeysError if one is absent."""
-    signer = load_signer(ed25519_file)
+def load_keys() -> Keys:
+    """The local keys. Raises MissingKeysError if one is absent."""
+    signer = load_signer()
     path = key_paths()[0]
     digits = _read_key(path).decode("utf-8-sig", "replace").strip()
     if not re.fullmatch(r"[0-9a-fA-F]{64}", digits):
@@ -109,11 +118,6 @@ def load_signer(path: Path | None = None) -> Signer:
             hint="`litatoli keygen` and `openssl genpkey -algorithm ed25519` write one; `openssl pkey` converts one",
         )
     return Signer(der.removeprefix(_PKCS8_PREFIX))
-
-
-def new_signer_pem() -> bytes:
-    """The file of a fresh Ed25519 key."""
-    return b"-----BEGIN PRIVATE KEY-----\n%s-----END PRIVATE KEY-----\n" % b2a_base64(_PKCS8_PREFIX + os.urandom(32))
 
 
 def _read_key(path: Path) -> bytes:

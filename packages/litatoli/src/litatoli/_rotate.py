@@ -1,6 +1,8 @@
 """Replacing the Ed25519 key, in steps that can be interrupted and run again.
 
-The new key is on disk before any chain names it, and the old one is kept for the chains that were left out.
+The new key is derived from the present keys and a random nonce, which is on disk before any chain names that key. So a
+second attempt arrives at the same key, and whoever reads or plants the nonce does not learn it. The old key is kept
+for the chains that were left out.
 """
 
 import os
@@ -11,8 +13,10 @@ from typing import NamedTuple
 from litatoli._chain import Chain
 from litatoli._errors import VerificationError
 from litatoli._files import Folder, explained, read_small
-from litatoli._keys import Keys, key_paths, load_keys, new_signer_pem
+from litatoli._keys import Keys, Signer, key_paths, load_keys, load_signer
 from litatoli._verify import verify_chain
+
+_DOMAIN = b"litatoli/next-key/v1\0"
 
 
 class Rotation(NamedTuple):
@@ -24,38 +28,35 @@ class Rotation(NamedTuple):
 def rotate_key(chains: Sequence[Path]) -> Rotation:
     """Hand `chains` over to a new local key; or, if a retired key still signs one of them, to the present key."""
     key_file = key_paths()[1]
-    next_file = key_file.with_name(f"{key_file.name}.next")
     load_keys()  # Before anything is created beside them.
     with explained("replace", key_file), Folder(key_file.parent) as folder, folder.lock(f".{key_file.name}.lock"):
         present = load_keys()
-        staged = load_keys(next_file) if os.path.lexists(next_file) else None
-        holders = {chain.resolve(): (chain, _holder(chain, present, staged)) for chain in chains}
-        # A staged key that is already the present one is what an interruption before the last step leaves.
-        left_behind = any(keys is not present for _, keys in holders.values())
-        if staged.public_key == present.public_key if staged else left_behind:
-            _hand_over(holders.values(), present)
-            folder.remove(next_file.name)
+        nonce_file = _beside_key("rotating", present.public_key)
+        resumed = os.path.lexists(nonce_file)
+        nonce = read_small(nonce_file) if resumed else os.urandom(32)
+        new = present.with_signer(Signer(bytes.fromhex(present.keyed_hash(present.signer.sign(_DOMAIN + nonce)))))
+        holders = {chain.resolve(): (chain, _holder(chain, present, new)) for chain in chains}.values()
+        if not resumed and any(keys is not present for _, keys in holders):
+            _hand_over(holders, present)
             return Rotation(present.public_key, None)
 
-        if not staged:
-            folder.put(next_file.name, new_signer_pem(), replace=False)
-            staged = load_keys(next_file)
-        retired_file = _retired_file(present.public_key)
-        folder.put(retired_file.name, read_small(key_file), replace=True)
-        _hand_over(holders.values(), staged)
-        folder.put(key_file.name, read_small(next_file), replace=True)
-        folder.remove(next_file.name)
-        return Rotation(staged.public_key, retired_file)
+        retired_file = _beside_key("retired", present.public_key)
+        folder.put(nonce_file.name, nonce, replace=True)
+        folder.put(retired_file.name, present.signer.pem(), replace=True)
+        _hand_over(holders, new)
+        folder.put(key_file.name, new.signer.pem(), replace=True)
+        folder.remove(nonce_file.name)
+        return Rotation(new.public_key, retired_file)
 
 
-def _holder(chain: Path, present: Keys, staged: Keys | None) -> Keys:
+def _holder(chain: Path, present: Keys, new: Keys) -> Keys:
     """The keys that may append to a chain, which must verify before a new key vouches for it."""
     pubkey = verify_chain(chain, keys=present, fast=True, allow_torn=True).last.pubkey
-    for keys in present, staged:
-        if keys and keys.public_key == pubkey:
+    for keys in present, new:
+        if keys.public_key == pubkey:
             return keys
-    if os.path.lexists(_retired_file(pubkey)):
-        return load_keys(_retired_file(pubkey))
+    if os.path.lexists(retired_file := _beside_key("retired", pubkey)):
+        return present.with_signer(load_signer(retired_file))
     raise VerificationError(f"unknown key: {pubkey} signs {chain}, and is no local key", cause="unknown_key")
 
 
@@ -66,6 +67,6 @@ def _hand_over(holders: Iterable[tuple[Path, Keys]], new: Keys) -> None:
                 chain._hand_over(new)
 
 
-def _retired_file(pubkey: str) -> Path:
+def _beside_key(kind: str, pubkey: str) -> Path:
     key_file = key_paths()[1]
-    return key_file.with_name(f"{key_file.name}.retired-{pubkey[:16]}")
+    return key_file.with_name(f"{key_file.name}.{kind}-{pubkey[:16]}")
