@@ -38,6 +38,7 @@ def test_a_careful_bim_has_no_warning():
         ("~/.pyenv", "~/", "credentials"),
         ("~/.cache/pip", ".git/hooks", "outside the sandbox"),
         ("NODE_ENV", "GITHUB_TOKEN", "real value"),
+        ("NODE_ENV", "https_proxy", "proxy's password"),
     ],
 )
 def test_a_rule_that_is_wider_than_it_looks_is_pointed_out(old, new, words):

@@ -29,10 +29,7 @@ def check(bim: Bim, *, now: float) -> list[str]:
         *(f"secret {each.name}: {warning}" for each in bim.secrets for warning in _secret(bim, each)),
         *(f"process: {warning}" for warning in _executables(bim)),
         *(f"filesystem: {warning}" for warning in _filesystem(bim)),
-        *(
-            f"environment: the workload reads the real value of {name}; under secrets it would hold a placeholder"
-            for name in filter(_CREDENTIAL_NAME, bim.environment)
-        ),
+        *(f"environment: {warning}" for warning in _environment(bim)),
     ]
 
 
@@ -108,3 +105,11 @@ def _filesystem(bim: Bim) -> Iterator[str]:
     for rule in rules.read_write:
         if ".git" in locate(rule):
             yield f"what the workload writes to {rule} can run outside the sandbox, at your next git command"
+
+
+def _environment(bim: Bim) -> Iterator[str]:
+    for name in bim.environment:
+        if _CREDENTIAL_NAME(name):
+            yield f"the workload reads the real value of {name}; under secrets it would hold a placeholder"
+        elif name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
+            yield f"{name} may hold a proxy's password, and is not needed inside: the gateway uses the proxy itself"
