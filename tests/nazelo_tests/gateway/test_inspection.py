@@ -46,6 +46,7 @@ def test_pipeline_means_the_same_at_every_split(inspected):
         get("/", host="s.test@other.test"),
         get("/open#/../closed"),
         get("closed"),
+        get("/", "X-HTTP-Method-Override: GET, DELETE"),
         get("s.test:80", method="CONNECT"),
         b"GET / HTTP/1.1\r\n\r\n",
         b"GET / HTTP/1.1\nHost: s.test\n\n",

@@ -54,6 +54,15 @@ def test_idle_handshake_is_closed(start, monkeypatch, inspect, sent):
     assert until_closed(client) == b""
 
 
+def test_idle_server_is_let_go_in_a_crowd_and_the_client_does_not_notice(inspected, monkeypatch):
+    monkeypatch.setattr(limits, "KEPT_SERVERS", 0)
+    monkeypatch.setattr(limits, "KEPT_SERVER_SECONDS", 0.05)
+    _, server, client = inspected()
+    for _ in range(2):
+        assert exchange(client, get()).body == b"ok"
+        assert server.received() == get()
+
+
 def test_slow_readers_share_one_bounded_buffer(lab, start, request):
     block = bytes(MIB)
     lab.name("s.test", "203.0.113.50")
@@ -85,6 +94,17 @@ def test_client_that_never_reads_its_refusals_is_no_longer_read(start):
             client.sendall(requests)
 
 
+def test_long_pipeline_is_read_no_faster_than_it_is_answered(start, request):
+    client = start().dial(*PROXY)
+    requests = get("http://denied.test/", f"A: {'a' * 2000}", host="denied.test") * 3000
+    assert exchange(client, get("http://denied.test/", host="denied.test")).status == 403
+    peak_memory = request.getfixturevalue("peak_memory")
+    client.sendall(requests)
+    client.shutdown(socket.SHUT_WR)
+    assert until_closed(client).count(b"HTTP/1.1 403") == 3000
+    assert peak_memory() < 4 * MIB
+
+
 def test_flood_of_refusals_is_folded_and_all_counted(start, monkeypatch):
     monkeypatch.setattr(limits, "REFUSAL_ROWS", 10)
     monkeypatch.setattr(limits, "COUNT_ROWS", 10)
@@ -96,6 +116,15 @@ def test_flood_of_refusals_is_folded_and_all_counted(start, monkeypatch):
     rows, blocked = rig.rows(), rig.end().blocked
     assert (len(rows), sum(row.get("count", 1) for row in rows)) == (21, 300)
     assert (len(blocked), sum(count.attempts for count in blocked)) == (11, 300)
+
+
+def test_destinations_past_the_limit_are_refused_unasked(start, monkeypatch):
+    monkeypatch.setattr(limits, "DESTINATIONS", 2)
+    rig = start(Rule("*", Route("http", 80, True)))
+    client, hosts = rig.dial(*PROXY), [f"{name}.example.com" for name in "abca"]
+    reasons = [exchange(client, get(f"http://{host}/", host=host)).reason for host in hosts]
+    assert reasons == ["OK", "OK", "TOO_MANY_DESTINATIONS", "OK"]
+    assert {question.host for question in rig.policy.asked} == set(hosts[:2])
 
 
 def test_packet_to_a_closed_port_is_judged_and_counted(start):

@@ -77,6 +77,13 @@ def test_request_head_is_unknown_until_its_last_byte():
     assert (request.method, request.path, request.host, request.length, rest) == ("POST", "/a", b"h", 1, b"xy")
 
 
+def test_raw_utf8_is_encoded_in_the_path_and_kept_in_the_query():
+    head = "GET /é?q=é? HTTP/1.1\r\nHost: h\r\nA: é\r\n\r\n".encode()
+    assert {http.take_request(head[:cut], limits.HEAD_BYTES) for cut in range(len(head))} == {None}
+    request, _ = http.take_request(head, limits.HEAD_BYTES)
+    assert (request.path, request.head(b"h", request.fields)) == ("/%C3%A9", head.replace("/é".encode(), b"/%C3%A9"))
+
+
 def test_chunked_body_ends_at_the_same_byte_at_every_pair_of_cuts():
     data = CHUNKED + b"GET / HTTP/1.1\r\n\r\n"
     for first in range(len(data)):

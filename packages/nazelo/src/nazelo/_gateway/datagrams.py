@@ -83,7 +83,7 @@ class _Relay(asyncio.DatagramProtocol):
     async def _open(self, question: Egress) -> None:
         try:
             await self._connect(question)
-        except RefusedError:
+        except (RefusedError, OSError):
             self.close()
         for data in self._take_waiting():
             with suppress(RefusedError):

@@ -68,8 +68,7 @@ class Dialler:
         parent = self._parents.choose(question.scheme, question.host, port)
         if parent:
             await self._check_beside_parent(question)
-            addresses = await self._resolver.resolve(parent.host) if ":" not in parent.host else [parent.host]
-            sock, _ = await connect(addresses, parent.port)
+            sock, _ = await connect(await self._resolver.resolve(parent.host), parent.port)
         else:
             allowed = await self.destinations(question)
             sock, address = await connect((each.address or "" for each in allowed), port)
@@ -107,7 +106,7 @@ class Dialler:
             addresses = await asyncio.wait_for(self._resolver.resolve(question.host), _LOOKUP_BESIDE_PARENT_SECONDS)
         except TimeoutError:
             addresses = []
-            if len(self._unknown_here) < limits.NAMES:
+            if len(self._unknown_here) < limits.DESTINATIONS:
                 self._unknown_here.add(question.host)
         for address in addresses:
             self._warden.permit(_at(question, address))

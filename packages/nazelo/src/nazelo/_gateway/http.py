@@ -15,9 +15,11 @@ Field = tuple[bytes, bytes]
 _END = b"\r\n\r\n"
 _VERSIONS = {"1.1": b"HTTP/1.1", "1.0": b"HTTP/1.0"}
 _ABSOLUTE = re.compile(rb"(https?)://([^/?]*)(.*)", re.IGNORECASE)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _OF_NOTE = re.compile(rb"\r\n(connection|content-length|content-encoding|transfer-encoding|upgrade):([^\r]*)")
 
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_OVERRIDING = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "MERGE", "DELETE", "OPTIONS"))
 _WITHHELD = frozenset(
     (
         *(b"host", b"content-length", b"transfer-encoding", b"connection", b"upgrade"),  # Written anew.
@@ -112,17 +114,22 @@ class Request:
         """In origin form, or the authority of a CONNECT."""
         self.fields: list[Field] = []
         """Those that are passed on as they are."""
-        self.overrides: tuple[str, ...] = ()
+        self.overrides: set[str] = set()
         """Methods that a server may act on instead of `method`."""
         self.scheme: bytes | None = None
         self.authority: bytes | None = None
         """With `scheme`, from a target in absolute form."""
         own = self._own = dict[bytes, bytes]()
         parser = httptools.HttpRequestParser(self)
-        if problem := _problem(parser, head):
+        if problem := _problem(parser, _with_ascii_target(head)):
             raise malformed(problem)
+        if not head.isascii() and b"?" in self.target:
+            query = head.partition(b"?")[2].partition(b" ")[0].partition(b"\r")[0]
+            self.target = b"%b?%b" % (self.target.partition(b"?")[0], query)
         if (version := _VERSIONS.get(parser.get_http_version())) is None:
             raise malformed("inspection speaks HTTP/1.1; other versions need a [CONNECT] contract", 505)
+        if not self.overrides <= _OVERRIDING:
+            raise malformed("a header overrides the method with an unknown one")
         self.version = version
         self.method = parser.get_method().decode()
         self.keep_alive = _keeps_alive(version, own.get(b"connection", b"").lower())
@@ -170,7 +177,7 @@ class Request:
             self._own[key] = b"%b, %b" % (self._own[key], value) if key in self._own else value
             return
         if key in _METHOD_OVERRIDES:
-            self.overrides += (value[:32].upper().decode("latin-1"),)
+            self.overrides.add(value.upper().decode("latin-1"))
         self.fields.append((name, value))
 
     def _read_other_form(self) -> None:
@@ -225,7 +232,7 @@ def take_request(data: bytes, limit: int) -> tuple[Request, bytes] | None:
         return Request(data[start : end + 4]), data[end + 4 :]
     if len(data) >= limit:
         raise malformed(f"the request's head exceeds {limit} bytes", 431)
-    if problem := _problem(httptools.HttpRequestParser(None), data):
+    if problem := _problem(httptools.HttpRequestParser(None), _with_ascii_target(data[start:])):
         raise malformed(problem)
     return None
 
@@ -244,6 +251,14 @@ def take_response(data: bytes, limit: int) -> tuple[Response, bytes] | None:
 
 def lines(fields: list[Field]) -> bytes:
     return b"".join([b"%b: %b\r\n" % field for field in fields])
+
+
+def _with_ascii_target(head: bytes) -> bytes:
+    """Percent-encode what clients send raw in a URL, which the parser would refuse. The query is put back later."""
+    if head.isascii():
+        return head
+    line, end, rest = head.partition(b"\r\n")
+    return _NOT_ASCII.sub(lambda run: b"%" + run[0].hex("%").upper().encode(), line) + end + rest
 
 
 def _keeps_alive(version: bytes, connection: bytes) -> bool:

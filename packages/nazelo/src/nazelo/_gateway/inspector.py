@@ -1,6 +1,6 @@
 """A connection whose requests are judged one by one. Pipelined ones wait their turn."""
 
-from nazelo._gateway import http, refusal
+from nazelo._gateway import http, limits, refusal
 from nazelo._gateway.dialler import Upstream
 from nazelo._gateway.echo import FrameEcho
 from nazelo._gateway.exchange import Exchange
@@ -54,6 +54,7 @@ class Inspector:
         upstream = self._upstream
         if upstream and upstream.question[:3] == question[:3]:
             self._reused = True
+            upstream.link.cancel_timer()
             self._begin(exchange, upstream, rest)
             return
         self._drop_upstream()
@@ -166,7 +167,10 @@ class Inspector:
         self._record()
         if not (exchange.request.keep_alive and exchange.response and exchange.response.keep_alive):
             self._hang_up()
-        elif self._client.paused or self._client.ended:
+            return
+        if self._upstream and len(self._services.pool.outside) > limits.KEPT_SERVERS:
+            self._upstream.link.after(limits.KEPT_SERVER_SECONDS, self._drop_upstream)
+        if self._client.paused or self._client.ended:
             self._client.resume()
 
     def _switch_protocol(self, exchange: Exchange, server: Link) -> None:

@@ -1,10 +1,15 @@
 """What a workload can make the gateway hold or wait for. docs/gateway.md states each of these."""
 
 CONNECTIONS = 4096
+KEPT_SERVERS = 128
+KEPT_SERVER_SECONDS = 1.0
+"""With more connections to servers than that, an inspected one is kept only this long for another request."""
 FLOWS = 1024
 WAITING_DATAGRAMS = 64
 """For each flow, while its host is looked up."""
 NAMES = 16_384
+DESTINATIONS = 5000
+"""Distinct hosts and ports that are allowed. Each costs a sealed decision, and a row that is never folded."""
 LOOKUPS_AT_ONCE = 16
 ADDRESSES_TRIED = 8
 

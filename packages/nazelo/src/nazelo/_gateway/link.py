@@ -37,6 +37,8 @@ class Pool:
         self.scratch = Scratch()
         self.unread_bytes = self.unsent_bytes = 0
         self.reads_inside = 0
+        # Freeing one large block makes glibc keep blocks of a read's size, instead of faulting each in anew.
+        bytes(8 * _LARGEST_READ)
 
     @property
     def head_limit(self) -> int:
@@ -78,6 +80,8 @@ class Link(asyncio.BufferedProtocol):
 
     async def look(self, parse: Callable[[bytes], _T | None]) -> _T:
         """What `parse` makes of the input, as soon as that is not None. The input stays in `inbox`. Raises OSError."""
+        if (found := parse(self.inbox)) is not None:
+            return found
         async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
             while (found := parse(self.inbox)) is None:
                 if self.tls and self.tls.error:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from nazelo._gateway import refusal
+from nazelo._gateway import limits, refusal
 from nazelo._gateway.hosts import origin
 from nazelo._gateway.ledger import Ledger
 from nazelo._gateway.refusal import RefusedError
@@ -30,6 +30,7 @@ class Warden:
         self._journal = journal
         self._fail = fail
         self._allowed: dict[tuple[object, ...], Verdict] = {}
+        self._destinations: set[tuple[str, int | None]] = set()
 
     def routes(self, host: str) -> Sequence[Route]:
         try:
@@ -55,9 +56,15 @@ class Warden:
         verdict = self._allowed.get(key)
         if verdict and self.covers(verdict, question.payload_bytes, question.sending_bytes):
             return verdict
+        destination = (question.host, question.port)
+        if len(self._destinations) >= limits.DESTINATIONS and destination not in self._destinations:
+            self.ledger.blocked(question, refusal.TOO_MANY_DESTINATIONS)
+            detail = f"a run may reach {limits.DESTINATIONS} distinct hosts and ports"
+            raise RefusedError(403, refusal.TOO_MANY_DESTINATIONS, detail)
         verdict = self.judge(question)
         if not verdict.allowed:
             self._deny(question, verdict.reason)
+        self._destinations.add(destination)
         if len(self._allowed) >= _REMEMBERED:
             self._allowed.clear()
         if len(question.path or "") <= _REMEMBERED_PATH:
@@ -82,6 +89,8 @@ class Warden:
     def _deny(self, question: Egress, reason: str) -> NoReturn:
         self.ledger.blocked(question, reason)
         asked = f"{question.method or ''} {origin(question.scheme, question.host, question.port)}{question.path or ''}"
+        if question.claimed_host is not None:
+            asked += f" under the name {question.claimed_host or '(none)'}"
         raise RefusedError(403, reason, f"the sandbox's policy does not allow {asked.strip()}")
 
 
