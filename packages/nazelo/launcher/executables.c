@@ -68,7 +68,7 @@ void prepare_landlock(void)
     struct stat ignored;
     ruleset = syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
-        fail("use Landlock");
+        fail("enforce allowed_executables");
     if (refer)
         grant("/", true, refer, &ignored);
     for (size_t i = 0; i < plan.trees.count; i++)

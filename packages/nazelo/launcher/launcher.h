@@ -54,6 +54,7 @@ _Noreturn void fail(const char *action);
 /* workload.c */
 
 size_t open_streams(int *far_ends);
+void check_process_rlimit(void);
 pid_t start_workload(void);
 void release_streams(void);
 

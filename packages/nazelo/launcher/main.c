@@ -63,6 +63,8 @@ static void confine(void)
     }
     if (plan.restricted)
         prepare_landlock();
+    if (plan.max_processes)
+        check_process_rlimit();
 }
 
 static void prepare_waiting(void)

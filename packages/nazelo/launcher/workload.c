@@ -69,6 +69,23 @@ static void lower_limit(int resource, rlim_t most)
         fail("set a resource limit");
 }
 
+/* The kernel exempts the machine's root from RLIMIT_NPROC, under any name that a user namespace gives it. */
+void check_process_rlimit(void)
+{
+    struct rlimit saved;
+    if (getrlimit(RLIMIT_NPROC, &saved) < 0 || setrlimit(RLIMIT_NPROC, &(struct rlimit){0, saved.rlim_max}) < 0)
+        fail("set a resource limit");
+    pid_t child = fork();
+    if (child == 0)
+        _exit(EXIT_SUCCESS);
+    if (child > 0) {
+        errno = ENOTSUP;
+        fail("enforce max_processes");
+    }
+    if (setrlimit(RLIMIT_NPROC, &saved) < 0)
+        fail("set a resource limit");
+}
+
 /* The launcher stays outside the limits, so that a workload which exhausts them cannot starve it. */
 static void enter_limits(void)
 {

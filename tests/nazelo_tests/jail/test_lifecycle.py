@@ -22,7 +22,7 @@ from tests.nazelo_tests.jail.sandbox import cgroups_of, eventually, processes_wi
 from tests.needs import need_program
 
 CLEANS_UP = """
-import signal, sys, time, urllib.request
+import os, signal, sys, time, urllib.request
 
 def clean_up(*_):
     print(urllib.request.urlopen("http://example.com/bye").status, flush=True)
@@ -30,8 +30,23 @@ def clean_up(*_):
 
 signal.signal(signal.SIGINT, clean_up)
 signal.signal(signal.SIGTERM, clean_up)
-print("ready", flush=True)
+os.write(1, b"ready\\n")
 time.sleep(50)
+"""
+
+FORKS_AND_DIES = """
+import os, sys, threading, types, nazelo
+
+def fork_and_die():
+    os.read(0, 1)
+    if os.fork():
+        os.kill(os.getpid(), 9)
+    os.read(0, 1)
+    os._exit(0)
+
+threading.Thread(target=fork_and_die).start()
+spec = nazelo.Spec(command=["sleep", sys.argv[1]], network=nazelo.Network(mode="none"))
+nazelo.run(spec, nazelo.AllowList([]), types.SimpleNamespace(record=len))
 """
 
 
@@ -138,6 +153,18 @@ def test_nothing_survives_kill_9_during_set_up(sandbox):
             process.kill()
     for marker in (duration, str(sandbox.workspace), "/run/nazelo/launcher", "nazelo-sweeper"):
         assert eventually(lambda marker=marker: not processes_with(marker)), marker
+
+
+def test_fork_of_the_supervisor_does_not_keep_the_workload_alive(user):
+    duration = unique_sleep()
+    command = [sys.executable, "-c", FORKS_AND_DIES, duration]
+    with user.popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as supervisor:
+        assert eventually(lambda: processes_with(f"sleep\0{duration}"))
+        supervisor.stdin.write(b"\n")
+        supervisor.stdin.flush()
+        assert supervisor.wait(20) == -signal.SIGKILL
+        assert eventually(lambda: not processes_with(f"sleep\0{duration}"))
+        assert processes_with(duration), "the fork lives until its stdin is closed"
 
 
 def test_sandbox_killed_from_outside_is_a_failure(user_sandbox):

@@ -88,6 +88,8 @@ def test_root_without_a_cgroup_is_refused_a_limit_that_would_not_hold(root):
     need_program("unshare")
     refused = Sandbox(root).run("echo started", max_processes=5, through=WITHOUT_CGROUPS)
     assert (type(refused.result), refused.stdout) == (nazelo.HostError, "")
+    assert "cannot enforce max_processes" in str(refused.result)
+    assert "run as an ordinary user" in refused.result.hint
     assert held_by(Sandbox(root).run("true", max_memory_mb=64, through=WITHOUT_CGROUPS), "max_memory_mb") == "rlimit"
 
 

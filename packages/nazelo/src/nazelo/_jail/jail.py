@@ -14,7 +14,7 @@ from nazelo._jail import ending
 from nazelo._jail.ending import Ending, Outcome
 from nazelo._jail.execs import ExecLog
 from nazelo._jail.executables import Executables
-from nazelo._jail.launcher import Command, Launcher, Plan, Report
+from nazelo._jail.launcher import DOCTOR_HINT, Command, Launcher, Plan, Report
 from nazelo._jail.limits import Limits
 from nazelo._jail.paths import text
 from nazelo._jail.signals import Signals
@@ -43,9 +43,7 @@ class Jail:
             try:
                 self._set_up(stack)
             except OSError as error:
-                raise HostError(
-                    f"the sandbox could not be set up: {error}", hint="`nazelo doctor` shows what this machine lacks"
-                ) from error
+                raise HostError(f"the sandbox could not be set up: {error}", hint=DOCTOR_HINT) from error
             self._stack = stack.pop_all()
         return self
 
@@ -115,7 +113,7 @@ class Jail:
         self._view = view = View(os.fspath(spec.workspace), spec.files, self._furnishing.files, user)
         self._environment = _environment(spec, view.home, self._furnishing.environment)
         self._executables = None if rules is None else Executables(rules, view, user, self._environment["PATH"])
-        self._limits = Limits(stack, processes, user)
+        self._limits = Limits(stack, processes)
         self._launcher = Launcher(stack, view, user, self._plan(), [*self._stdio.shared_fds, *self._limits.fds])
 
     def _plan(self) -> Plan:

@@ -20,7 +20,11 @@ Plan = list[tuple[str, str | int]]
 MAX_MESSAGE_BYTES = 49152
 MAX_DESCRIPTORS = 5
 PATIENCE_SECONDS = 60
-LANDLOCK_HINT = "it needs Linux 5.13 or later, with landlock in the boot parameter lsm="
+DOCTOR_HINT = "`nazelo doctor` shows what this machine lacks"
+_HINTS = {
+    "enforce allowed_executables": "it needs Landlock: Linux 5.13 or later, with landlock in the boot parameter lsm=",
+    "enforce max_processes": "no cgroup is writable and no rlimit holds root; run as an ordinary user, or through sudo",
+}
 
 
 class Report(bytes, Enum):
@@ -134,6 +138,4 @@ def _parse(message: bytes) -> tuple[Report, list[bytes]]:
     if kind is not Report.FAILED:
         return kind, fields
     action, error = fields[0].decode(), os.strerror(int(fields[1]))
-    if "Landlock" in action:
-        raise HostError(f"allowed_executables cannot be enforced: cannot {action}: {error}", hint=LANDLOCK_HINT)
-    raise HostError(f"the sandbox cannot {action}: {error}", hint="`nazelo doctor` shows what this machine lacks")
+    raise HostError(f"the sandbox cannot {action}: {error}", hint=_HINTS.get(action, DOCTOR_HINT))

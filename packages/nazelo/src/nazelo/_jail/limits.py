@@ -4,10 +4,9 @@ import os
 from contextlib import ExitStack
 from typing import Any
 
-from nazelo._errors import HostError, SpecError
+from nazelo._errors import SpecError
 from nazelo._jail import cgroups
 from nazelo._jail.launcher import Plan
-from nazelo._jail.user import User
 from nazelo._spec import Processes
 
 _CONTROLLERS = {"max_processes": "pids", "max_memory_mb": "memory"}
@@ -18,7 +17,7 @@ _MOST = {"max_processes": 4 * 1024 * 1024, "max_memory_mb": 2**40, "timeout_s": 
 class Limits:
     """`stack` removes the cgroups. `fds` are the files by which the workload joins them."""
 
-    def __init__(self, stack: ExitStack, processes: Processes, user: User) -> None:
+    def __init__(self, stack: ExitStack, processes: Processes) -> None:
         self.fds: list[int] = []
         self._stack = stack
         self._values = {name: value for name in _MOST if (value := getattr(processes, name)) is not None}
@@ -27,11 +26,6 @@ class Limits:
                 raise SpecError(f"{name} is {value}", hint="give 1 or more, or leave it out")
         self._cgroups: dict[str, cgroups.Place] = {}
         self._make_cgroups()
-        if self._held_by("max_processes") == "rlimit" and "max_processes" in self._values and _is_host_root(user):
-            raise HostError(
-                "max_processes cannot be enforced: no cgroup is writable, and the kernel exempts root from the rlimit",
-                hint="run as an ordinary user, or where the pids cgroup can be written",
-            )
 
     def plan(self) -> Plan:
         plan: Plan = [("cgroup", fd) for fd in self.fds]
@@ -100,8 +94,3 @@ class Limits:
             # Moving one thread, which v1 allows, skips a lock that takes milliseconds.
             self.fds.append(os.open(f"{folder}/{'cgroup.procs' if version == 2 else 'tasks'}", os.O_WRONLY))
             self._stack.callback(os.close, self.fds[-1])
-
-
-def _is_host_root(user: User) -> bool:
-    """/proc belongs to the machine's root, whatever a user namespace calls that."""
-    return os.stat("/proc").st_uid == user.uid

@@ -14,7 +14,7 @@ FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys
 _ETC = """
     alternatives ld.so.cache ld-musl-* debian_version os-release lsb-release
     locale.alias localtime timezone mime.types magic protocols services gai.conf
-    bash.bashrc inputrc profile shells vim/vimrc gitconfig fonts
+    bash.bashrc inputrc profile shells vim/vimrc gitconfig manpath.config fonts chromium.d/*
     java* maven/m2.conf maven/logging/* php R
     ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates/extracted crypto-policies
     pki/ca-trust pki/java pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf
