@@ -220,7 +220,7 @@ def test_sessions_that_share_buffers_keep_their_own_bytes(lab, start):
     with socket.socket(fileno=socket.dup(clients.pop("d").fileno())) as beneath:
         for letter, client in clients.items():
             client.sendall(get(f"/{letter}"))
-            beneath.send(b"\x17\x03\x03\0\x20" + bytes(5000)) if letter == "a" else None
+        beneath.send(b"\x17\x03\x03\0\x20" + bytes(5000))  # A forged record, with bytes left over behind it.
     assert {letter: answer(client).body for letter, client in clients.items()} == {
         letter: letter.encode() * 300_000 for letter in clients
     }

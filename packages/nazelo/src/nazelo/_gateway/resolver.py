@@ -26,7 +26,7 @@ class Resolver:
         self._closed = False
 
     async def resolve(self, host: str) -> list[str]:
-        """The addresses of `host` in the order to try them. None, if the look-up failed."""
+        """The addresses of `host` in the order to try them, or none if the look-up failed."""
         if host == "localhost":
             return [*LOOPBACK]
         if not is_name(host):
