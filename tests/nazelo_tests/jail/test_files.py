@@ -54,6 +54,11 @@ def test_home_environment_and_host_sockets_are_out_of_reach(sandbox):
     assert len(sandbox.control(script, env={"TOKEN": "secret"}).stdout.split()) == 4
 
 
+def test_own_host_name_resolves_in_both_families(user_sandbox):
+    script = "from socket import *\nfor each in AF_INET, AF_INET6: print(getaddrinfo(gethostname(), 0, each)[0][4][0])"
+    assert user_sandbox.run(python(script)).stdout == "127.0.0.1\n::1\n"
+
+
 def test_only_listed_variables_are_passed(user_sandbox):
     given = {"CI": "1", "LC_TIME": "C", "TZ": "UTC", "TERM": "xterm", "TOKEN": "secret"}
     run = user_sandbox.run(["env"], environment=["CI", "UNSET"], env=given)
@@ -101,6 +106,16 @@ def test_sudo_lends_the_workload_none_of_roots_files(sudo):
     script = "cat ~/notes/mine; " + attempts(read="cat roots")
     assert Sandbox(sudo).run(script, read_only=["~/notes"]).stdout == "mine\n"
     assert Sandbox(sudo).control(attempts(read="cat roots")).stdout == "read\n"
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_root_is_told_why_another_users_workspace_fails(root, user, closed):
+    user.home.chmod(0o700 if closed else 0o755)
+    workspace = user.mkdir("namespace")
+    run = Sandbox(root).run("touch new", workspace=workspace)
+    assert run.returncode == (125 if closed else 1)
+    assert "run as their owner, or chown them" in run.result.hint
+    assert Sandbox(root).control(["touch", workspace / "new"]).returncode == 0
 
 
 def test_listed_paths_are_shown_as_listed(sandbox):

@@ -106,6 +106,16 @@ def test_unhandled_signal_gives_its_true_status(user_sandbox, number):
     assert (run.returncode, run.cause) == (128 + number, "signal")
 
 
+def test_signal_sent_to_a_stopped_supervisor_arrives_when_it_goes_on(user_sandbox):
+    with user_sandbox.running("echo ready; exec sleep 50") as run:
+        run.process.stdout.readline()
+        run.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, run.process.pid, os.WSTOPPED)
+        run.process.send_signal(signal.SIGTERM)
+        run.process.send_signal(signal.SIGCONT)
+    assert run.returncode == 128 + signal.SIGTERM
+
+
 def test_signal_that_nohup_ignores_stays_ignored(user_sandbox):
     with user_sandbox.running("echo ready; cat; echo survived", through=["nohup"]) as run:
         run.process.stdout.readline()

@@ -8,12 +8,13 @@ from contextlib import ExitStack
 from nazelo._errors import HostError
 from nazelo._jail.paths import read_start, trace
 from nazelo._jail.system import HOSTNAME
-from nazelo._jail.user import User
+from nazelo._jail.user import STRANGER_HINT, User
 from nazelo._jail.view import OWN_FOLDER, View
 
 LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_built", "launcher")
 LAUNCHER_INSIDE = f"{OWN_FOLDER}/launcher"
 
+DOCTOR_HINT = "`nazelo doctor` shows what this machine lacks"
 INSTALL_HINT = "install it: sudo apt-get install bubblewrap"
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
@@ -107,14 +108,15 @@ def _open_launcher() -> int:
 
 def explain(complaint: str) -> HostError:
     """Why bwrap ended with `complaint` on its stderr before the launcher was ready."""
-    if any(sign in complaint for sign in _REFUSAL_SIGNS):
+    # A complaint about a path may hold any word.
+    if not complaint.startswith("bwrap: Can't find source path") and any(sign in complaint for sign in _REFUSAL_SIGNS):
         cause, fix = _namespace_refusal()
         return HostError(f"this machine refuses user namespaces: {cause} ({complaint})", hint=fix)
     if "Unknown option" in complaint:
         return HostError(f"this bubblewrap is too old ({complaint})", hint="install version 0.6 or later")
     return HostError(
         f"the sandbox could not be set up: {complaint or 'bwrap ended without a word'}",
-        hint="the workload's user must be able to reach the workspace and every listed path; try `nazelo doctor`",
+        hint=STRANGER_HINT if "Permission denied" in complaint else DOCTOR_HINT,
     )
 
 

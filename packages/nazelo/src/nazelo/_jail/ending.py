@@ -2,13 +2,14 @@
 
 import errno
 import os
+import stat
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nazelo._jail import programs
 from nazelo._jail.execs import Attempt
 from nazelo._jail.paths import text
-from nazelo._jail.user import User
+from nazelo._jail.user import STRANGER_HINT, User
 from nazelo._jail.view import View
 
 Cause = Literal["exited", "signal", "timeout", "not_found", "not_allowed", "stopped"]
@@ -65,6 +66,15 @@ def with_unseen_toolchain(outcome: Outcome, command: str, view: View, user: User
         message=outcome.message or f"{text(command)} needs files that the sandbox does not see",
         hint=f"it is installed outside the sandbox; under filesystem, add  read_only: [{', '.join(unseen)}]",
     )
+
+
+def with_foreign_workspace(outcome: Outcome, view: View, user: User) -> Outcome:
+    """Root expects to write anywhere, so say why it could not if the command failed in another user's folder."""
+    if user.uid != 0 or outcome.cause != "exited" or outcome.exit_code == 0 or outcome.message is not None:
+        return outcome
+    if view.workspace_status.st_uid == 0 or view.workspace_status.st_mode & stat.S_IWOTH:
+        return outcome
+    return outcome._replace(message=f"the workspace belongs to uid {view.workspace_status.st_uid}", hint=STRANGER_HINT)
 
 
 def _as_rule(folder: Path, user: User) -> str:

@@ -11,10 +11,11 @@ from typing import Any
 from nazelo._errors import HostError
 from nazelo._inside import Furnishing
 from nazelo._jail import ending
+from nazelo._jail.bwrap import DOCTOR_HINT
 from nazelo._jail.ending import Ending, Outcome
 from nazelo._jail.execs import ExecLog
 from nazelo._jail.executables import Executables
-from nazelo._jail.launcher import DOCTOR_HINT, Command, Launcher, Plan, Report
+from nazelo._jail.launcher import Command, Launcher, Plan, Report
 from nazelo._jail.limits import Limits
 from nazelo._jail.paths import text
 from nazelo._jail.signals import Signals
@@ -26,8 +27,8 @@ from nazelo._spec import Processes, Spec
 
 ALWAYS_PASSED = ("PATH", "TERM", "LANG", "TZ")
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
-BACKGROUND_POLL_MS = 200
-"""A shell's `fg` sends a running job no signal."""
+WAKE_UP_MS = 200
+"""Two things do not wake the main thread: a shell's `fg` of a running job, and a signal that another thread took."""
 
 
 class Jail:
@@ -89,6 +90,7 @@ class Jail:
             timed_out = outcome.cause == "timeout"
             self._stdio.finish(lambda: not (timed_out or self._stopped or signals.asked_to_end))
         outcome = ending.with_unseen_toolchain(outcome, self._spec.command[0], self._view, self._user)
+        outcome = ending.with_foreign_workspace(outcome, self._view, self._user)
         remarks = [*filter(None, [outcome.message]), *map(text, restored), *self._stdio.losses()]
         return Ending(
             exit_code=outcome.exit_code,
@@ -134,7 +136,7 @@ class Jail:
         self._launcher.command(Command.GO)
         unstarted = None
         while True:
-            self._relay_keys(signals)
+            self._await_report(signals)
             report, fields = self._launcher.receive()
             if report is Report.EXEC:
                 self._execs.add(fields)
@@ -145,21 +147,20 @@ class Jail:
             elif report is Report.ENDED:
                 return unstarted or self._outcome(int(fields[0]), timed_out=fields[1] == b"1")
 
-    def _relay_keys(self, signals: Signals) -> None:
-        """Serve the terminal, if there is one, until the launcher has a report."""
+    def _await_report(self, signals: Signals) -> None:
+        """Serve the terminal, if there is one, until the launcher has something to say."""
         terminal, channel = self._stdio.terminal, self._launcher.channel.fileno()
-        while terminal is not None and not terminal.hung_up:
+        ready: dict[int, int] = {}
+        while channel not in ready:
             poll = select.poll()
             poll.register(channel, select.POLLIN)
-            if ours := terminal.take():
+            if terminal is not None and not terminal.hung_up and terminal.take():
                 poll.register(*terminal.awaited())
-            ready = dict(poll.poll(None if ours else BACKGROUND_POLL_MS))
-            if ready.keys() - {channel}:
+            ready = dict(poll.poll(WAKE_UP_MS))
+            if terminal is not None and ready.keys() - {channel}:
                 terminal.relay()
                 if terminal.hung_up:
                     signals.forward(signal.SIGHUP)
-            if channel in ready:
-                return
 
     def _flush(self) -> None:
         with suppress(Exception):  # The journal has kept the error and stopped the run.

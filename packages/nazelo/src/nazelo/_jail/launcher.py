@@ -20,7 +20,6 @@ Plan = list[tuple[str, str | int]]
 MAX_MESSAGE_BYTES = 49152
 MAX_DESCRIPTORS = 5
 PATIENCE_SECONDS = 60
-DOCTOR_HINT = "`nazelo doctor` shows what this machine lacks"
 _HINTS = {
     "enforce allowed_executables": "it needs Landlock: Linux 5.13 or later, with landlock in the boot parameter lsm=",
     "enforce max_processes": "no cgroup is writable and no rlimit holds root; run as an ordinary user, or through sudo",
@@ -138,4 +137,4 @@ def _parse(message: bytes) -> tuple[Report, list[bytes]]:
     if kind is not Report.FAILED:
         return kind, fields
     action, error = fields[0].decode(), os.strerror(int(fields[1]))
-    raise HostError(f"the sandbox cannot {action}: {error}", hint=_HINTS.get(action, DOCTOR_HINT))
+    raise HostError(f"the sandbox cannot {action}: {error}", hint=_HINTS.get(action, bwrap.DOCTOR_HINT))

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from nazelo._errors import HostError, SpecError
 
+STRANGER_HINT = (
+    "the workload has no capability, so even as root it is a stranger in another user's folders;"
+    " run as their owner, or chown them"
+)
+
 
 class User(NamedTuple):
     """The supervisor's user or, under sudo, the one who invoked it."""

@@ -30,6 +30,7 @@ class View:
 
     def __init__(self, workspace: str, files: Files, furnished: Mapping[str, bytes], user: User) -> None:
         self.workspace = _checked_workspace(workspace, user)
+        self.workspace_status = os.stat(self.workspace)
         self.mounts: dict[str, Access] = {}
         self.links: dict[str, str] = {}
         self.files: dict[str, bytes] = {}
@@ -124,7 +125,8 @@ class View:
         return home
 
     def _furnish(self, files: dict[str, bytes]) -> None:
-        files["/etc/hosts"] += f"\n127.0.0.1 {system.HOSTNAME}\n".encode()
+        # Under both families, or a program's look-up of its own host would reach DNS and count as a denial.
+        files["/etc/hosts"] += f"\n127.0.0.1 {system.HOSTNAME}\n::1 {system.HOSTNAME}\n".encode()
         for path, data in files.items():
             # The host's /etc/resolv.conf is often a link. That matters only where the link is seen.
             if any(step in self.links for step in lineage(path)) or self.shows(path):
