@@ -12,7 +12,10 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+from typer.testing import CliRunner
+
 import pimatika
+from nazelo_trust._cli.app import app
 from tests.needs import need_program
 
 KEY_FILES = {"LITATOLI_KEY_FILE": "signing.key", "LITATOLI_ED25519_KEY_FILE": "ed25519.key"}
@@ -130,8 +133,9 @@ class Run:
     def end(self, returncode, stdout, stderr, *, audit):
         self.returncode, self.stdout, self.stderr = returncode, stdout, stderr
         if audit and self.payloads("nazelo.run.sealed"):
-            verified = self.verify()
-            assert verified.returncode == 0, f"{self} fails its audit:\n{verified.stdout}{verified.stderr}"
+            # The command itself, but in this process: starting it anew would cost more than most runs do.
+            verified = CliRunner().invoke(app, self._verify_arguments(), catch_exceptions=False)
+            assert verified.exit_code == 0, f"{self} fails its audit:\n{verified.output}"
 
     def peak_memory_mib(self):
         """The most that the supervisor has held so far."""
@@ -139,8 +143,10 @@ class Run:
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
 
     def verify(self):
-        pinned = ["--expected-pubkey", self.operator.public_key]
-        return self.operator.account.run(["nazelo-trust", "verify", *self._evidence(), *pinned])
+        return self.operator.account.run(["nazelo-trust", *self._verify_arguments()])
+
+    def _verify_arguments(self):
+        return ["verify", *map(str, self._evidence()), "--expected-pubkey", self.operator.public_key]
 
     def _evidence(self):
         return [

@@ -42,8 +42,8 @@ def test_a_denial_is_quick_and_sealed_and_the_next_request_works(lab, operator):
     }
     assert len(run.decisions) == 5, "a repeated denial was sealed again"
     assert run.returncode == 0
-    for destination in destinations:
-        probe.connect(*destination).close()
+    probe.each("echo", destinations)
+    assert len(lab.arrivals(kind="connection")) == 1 + len(destinations)
 
 
 def test_an_allow_is_on_disk_before_the_server_hears_of_it(lab, operator):

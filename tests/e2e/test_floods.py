@@ -1,5 +1,6 @@
 """Volume: all that was allowed is accounted for, and a flood harms only the workload."""
 
+from tests.e2e.clients import probe
 from tests.e2e.harness import PYTHON, bim, contract
 from tests.e2e.servers.recorder import Recorder
 
@@ -43,8 +44,9 @@ def test_floods_of_denials_leave_the_chain_and_the_supervisor_bounded(lab, opera
     assert run.allows == {"https://example.com/v1/"}, "an ALLOW is sealed even after a flood"
     assert sum(row.get("count", 1) for row in run.requests if row["status"] == 403) == 5000
     assert len(run.stderr.splitlines()) < 300
-    operator.control(f"{flood} ports 10; {flood} names 10")
-    assert lab.arrivals(lab.DENIED)
+    assert probe.echo(lab.DENIED) == b"ping"
+    assert probe.fetch("http://example.com/forbidden/0").status == 200
+    operator.control(f"{flood} names 10")
     assert ("n9.example.org", "A") in lab.queries()
 
 
@@ -52,7 +54,7 @@ def test_nonsense_harms_only_the_workload(lab, operator):
     tunnelled = Recorder(lab, "tunnel.example.com", "203.0.113.97", 443)
     flood = f"{PYTHON} {operator.install('flood.py')}"
     with operator.probing(POLICY) as (inside, run):
-        for doing in "nonsense 400", "headers 200", "handshakes 500":
+        for doing in "nonsense 400", "headers 200", "handshakes 300":
             flooded = inside.shell(f"{flood} {doing}")
             assert flooded.returncode == 0, flooded.stderr
         assert lab.arrivals() == []

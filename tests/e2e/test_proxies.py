@@ -1,6 +1,7 @@
 """The gateway as a proxy for the workload, and behind a proxy itself."""
 
 import base64
+import re
 
 import pytest
 
@@ -74,13 +75,23 @@ def test_allowed_traffic_chains_through_a_corporate_proxy_whose_password_stays_o
         visible = inside.shell("cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -ras '' /run").stdout
 
     assert peers(lab) == {"portal.example.com": False, "tunnel.example.com": False, "near.example.com": True}
-    assert parent.take_log().count("CONNECT ") >= 2
+    assert set(re.findall(r"CONNECT (\S+) HTTP", parent.take_log())) == {f"{host}:443" for host in hosts[:2]}
     assert "NAZELO_PROXY" in visible
     everything = visible + run.stderr + operator.chain.read_text() + repr(lab.arrivals())
     assert parent.password not in everything
     assert base64.b64encode(f"staff:{parent.password}".encode()).decode() not in everything
     assert operator.control("curl -sS https://example.org", env=environment).stdout == "Hello from example.org\n"
     assert peers(lab)["example.org"] is False
+
+
+def test_passing_https_proxy_in_does_not_pass_its_password(lab, user_operator, parent):
+    policy = bim(contract("https://example.com", "GET"), environment=["HTTPS_PROXY"])
+
+    run = user_operator.run(policy, "env; curl -sS https://example.com", env={"HTTPS_PROXY": parent.url})
+
+    assert run.stdout.endswith("Hello from example.com\n"), run
+    assert parent.password not in run.stdout
+    assert peers(lab) == {"example.com": False}
 
 
 def test_a_parent_proxy_that_refuses_is_named_and_never_bypassed(lab, user_operator, parent):
