@@ -227,6 +227,14 @@ def test_the_summary_keeps_a_workloads_text_as_text(user_operator):
     assert "\x1b" not in run.stderr
 
 
+def test_an_allowed_server_that_is_down_is_no_denial(user_operator):
+    run = user_operator.run(
+        bim(contract("http://example.com:81", "GET")), "curl http://example.com:81", "--fail-on-deny"
+    )
+    assert run.returncode == 0
+    assert "blocked example.com:81 tcp UPSTREAM_UNREACHABLE" in run.stderr
+
+
 def test_direct_mode_seals_exactly_eleven(direct, lab):
     script = f"curl -sS https://example.com; curl -sS -m 5 http://{lab.DENIED}"
     run = direct(bim(EXAMPLE), script, "--egress", "https://example.com", "--egress", f"http://{lab.DENIED}")

@@ -23,6 +23,8 @@ DENIED = 123
 NOT_SET_UP_OR_SEALED = 125
 MAX_RUN_ID = 200
 MAX_REFUSED_PROGRAMS = 100
+_OUTAGES = ("UPSTREAM_UNREACHABLE", "PARENT_PROXY_REFUSED")
+"""Why an allowed connection can fail. These are no denials."""
 _MAX_BIM_READ = 64 * 1024 * 1024  # PimaTika's own limit is lower, and is the one that the user is told.
 
 
@@ -144,7 +146,8 @@ def run_under(
 
     # Direct mode decides every contract unasked; only what the run declared or tried counts as a denial.
     asked = judge.records if options.egress or options.network != "direct" else []
-    denied = result.blocked or sink.refused_programs or any(record["verdict"] == "DENY" for record in asked)
+    refused = any(count.reason not in _OUTAGES for count in result.blocked)
+    denied = refused or sink.refused_programs or any(record["verdict"] == "DENY" for record in asked)
     status = NOT_SET_UP_OR_SEALED if result.failure else DENIED if options.fail_on_deny and denied else result.exit_code
     return Outcome(
         run_id=evidence.run_id,
