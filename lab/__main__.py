@@ -22,6 +22,8 @@ from lab._certificates import issue
 
 FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 AWAITED = {*FORWARDED, signal.SIGCHLD}
+# Python ignores the first two. A shell ignores the others in a background job, where tests of Ctrl-C would then hang.
+RESTORED = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT}
 SI_KERNEL = 0x80
 
 
@@ -56,9 +58,7 @@ def _keep(command: list[str], parent: int) -> NoReturn:
         os._exit(128 + min(interruptions))
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | TRUST
     try:
-        child = os.posix_spawnp(
-            command[0], command, environment, setsigmask=[], setsigdef=[signal.SIGPIPE, signal.SIGXFSZ]
-        )
+        child = os.posix_spawnp(command[0], command, environment, setsigmask=[], setsigdef=RESTORED)
     except OSError as error:
         print(f"lab: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)

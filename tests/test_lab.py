@@ -128,6 +128,11 @@ def test_nothing_outlives_the_lab(account, new_lab, number, status):
     assert not os.path.exists("/run/lab/scratch/mark")
 
 
+def test_ctrl_c_works_in_a_lab_that_was_started_in_the_background(account, new_lab):
+    result = account.run(["sh", "-c", '"$@" & wait $!', "sh", *new_lab, "sh", "-c", "kill -INT $$"])
+    assert result.returncode == 130
+
+
 @pytest.mark.parametrize(("required", "outcome"), [("1", pytest.fail.Exception), ("", pytest.skip.Exception)])
 def test_an_unmet_need_skips_unless_e2e_is_required(monkeypatch, required, outcome):
     monkeypatch.setenv("NAZELO_TRUST_REQUIRE_E2E", required)
