@@ -28,6 +28,12 @@ jobs:
             "git+$SOURCE#subdirectory=packages/"{litatoli,pimatika,nazelo,nazelo-trust}
           sudo ln -s /opt/nazelo-trust/bin/{litatoli,nazelo-trust} /usr/local/bin
 
+      - name: Let bubblewrap make user namespaces
+        run: |
+          echo 'abi <abi/4.0>, profile nazelo-bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' |
+            sudo tee /etc/apparmor.d/nazelo-bwrap
+          sudo apparmor_parser -r /etc/apparmor.d/nazelo-bwrap
+
       - name: Make this job's keys
         run: |
           litatoli keygen
@@ -35,7 +41,7 @@ jobs:
 
       - name: Run the job in the sandbox
         run: |
-          sudo nazelo-trust run --bim "$BIM" --bim-pubkey "$BIM_PUBKEY" --run-id "$RUN_ID" \
+          nazelo-trust run --bim "$BIM" --bim-pubkey "$BIM_PUBKEY" --run-id "$RUN_ID" \
             --log-file "$RUNNER_TEMP/chain.jsonl" --fail-on-deny -- make test
 
       - name: Audit the run
