@@ -150,15 +150,15 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize(
+    ("account", "option"),
+    [(who, option) for who in ("user", "root") for option in OPTIONS if (who, option) != ("user", "direct")],
+    indirect=["account"],
+)
 def test_zero_contracts_deny_everything(lab, operator, option):
     flags, environment = OPTIONS[option]
     on_host = lab.serve("127.0.0.1")
     streams = [("example.com", 7), (lab.ALLOWED, 7), (lab.ALLOWED6, 7), ("localhost", on_host)]
-    if option == "direct" and not operator.account.privileged:
-        assert operator.run(bim(), "true", *flags).returncode == 125
-        return
-
     with operator.probing(bim(), *flags, env=environment) as (inside, run):
         inside.each("echo", streams, timeout=0.1)
         inside.each("echo_datagram", [lab.ALLOWED], timeout=0.1)

@@ -12,7 +12,6 @@ from tests.e2e.clients.probe import request
 from tests.e2e.harness import Operator, bim, contract
 from tests.e2e.servers.daemons import GrpcEcho
 from tests.e2e.servers.site import LARGE_BYTES
-from tests.needs import need_root
 
 IDLE_SECONDS = int(os.environ.get("NAZELO_TRUST_IDLE_SECONDS", "3"))
 """Set it above 60 to outlast every time limit that the gateway has."""
@@ -21,9 +20,10 @@ BOTH = contract(f"https://{INSPECTED}", "GET", "POST"), contract(f"https://{TUNN
 
 
 def test_websocket_events_and_grpc_flow_at_once_and_survive_idling(lab, site):
-    need_root()
     grpc = GrpcEcho(lab)
-    policy = bim(*BOTH, contract(f"https://{grpc.name}", "CONNECT"), filesystem={"read_only": [sys.prefix]})
+    this_python = {"read_only": sorted({sys.prefix, sys.base_prefix})}
+    policy = bim(*BOTH, contract(f"https://{grpc.name}", "CONNECT"), filesystem=this_python)
+    ways = [(lab.user(), TUNNEL), (lab.user(), INSPECTED), *([(lab.root(), INSPECTED)] if os.geteuid() == 0 else [])]
 
     def say(word):
         for run in runs:
@@ -33,7 +33,7 @@ def test_websocket_events_and_grpc_flow_at_once_and_survive_idling(lab, site):
     # The runs idle side by side, so that the wait is paid once.
     with ExitStack() as stack:
         runs = []
-        for account, host in (lab.user(), INSPECTED), (lab.root(), INSPECTED), (lab.user(), TUNNEL):
+        for account, host in ways:
             operator = Operator(account)
             command = [sys.executable, operator.install("streams.py"), host, grpc.name, "ca.pem"]
             account.write("ca.pem", lab.CA.read_bytes())
@@ -43,11 +43,11 @@ def test_websocket_events_and_grpc_flow_at_once_and_survive_idling(lab, site):
         time.sleep(IDLE_SECONDS)
         say("awake")
 
-    assert [run.stdout for run in runs] == ["StatusCode.OK\n"] * 3
-    for run in runs[:2]:
+    assert [run.stdout for run in runs] == ["StatusCode.OK\n"] * len(ways)
+    assert runs[0].requests == []
+    for run in runs[1:]:
         statuses = {row["target"].removeprefix(f"https://{INSPECTED}"): row["status"] for row in run.requests}
         assert (statuses["/app/websocket"], statuses["/app/events"]) == (101, 200)
-    assert runs[2].requests == []
 
 
 def test_http2_passes_in_a_tunnel_and_inspection_speaks_http1(operator, site):
