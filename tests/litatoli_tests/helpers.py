@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ from litatoli import Chain, Event, VerificationError, _checkpoint
 from litatoli._witness.protocol import Submission
 
 LITATOLI = str(Path(sys.executable).with_name("litatoli"))
+_ENVIRONMENT = threading.Lock()  # Threads that load keys would undo each other's variables.
 
 
 class Person:
@@ -36,7 +38,7 @@ class Person:
 
     @property
     def keys(self):
-        with self.acting():
+        with _ENVIRONMENT, self.acting():
             return litatoli.load_keys()
 
     @property
