@@ -53,6 +53,8 @@ def table(on_deny: OnDeny, *, any_address: bool) -> list[bytes]:
             _asks_resolver() + nft.accept(),
             *(match + admit for match in is_open),
             *(nft.destination_in(network) + nft.goto("own") for network in _OWN),
+            # The kernel's answer to a datagram that came too late for its socket. No workload can send one.
+            *(nft.says_unreachable(version) + nft.drop() for version in (4, 6)),
             nft.destination_in(SYNTHETIC) + nft.goto("refuse"),
             *(match + admit for match in open_anyway),
             nft.goto("refuse"),

@@ -152,6 +152,12 @@ def continues_tcp() -> bytes:
     return protocol_is(socket.IPPROTO_TCP) + flags + _compare(_NOT_EQUAL, bytes([syn]))
 
 
+def says_unreachable(version: int) -> bytes:
+    """An ICMP "destination unreachable"."""
+    protocol, kind = {4: (socket.IPPROTO_ICMP, 3), 6: (socket.IPPROTO_ICMPV6, 1)}[version]
+    return protocol_is(protocol) + _payload(_TRANSPORT_HEADER, 0, 1) + _compare(_EQUAL, bytes([kind]))
+
+
 def answers_nothing() -> bytes:
     """A packet that neither belongs nor relates to a connection seen in both directions."""
     established, related = 0x2, 0x4
