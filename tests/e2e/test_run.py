@@ -167,6 +167,22 @@ def test_bad_options_name_their_cause(user_operator, flags, cause):
     never_started(user_operator.run(bim(), MARK, *flags), cause)
 
 
+def test_a_retired_key_in_the_workspace_is_hidden_too(user):
+    keys = {"LITATOLI_ED25519_KEY_FILE": "keys/signer.pem"}
+    user.write("bim.yaml", json.dumps(bim()))
+    for line in (
+        "litatoli keygen",
+        "litatoli append --log-file old.jsonl --event-type note",
+        "litatoli rotate-key --log-file old.jsonl",
+        "pimatika-cli sign-bim bim.yaml",
+    ):
+        user.run(line.split(), env=keys, check=True)
+    read = ["sh", "-c", "cat keys/*"]
+    assert user.run(read).stdout.count("BEGIN PRIVATE KEY") == 2
+    inside = user.run(["nazelo-trust", "run", "--bim", "bim.signed.yaml", *read], env=keys)
+    assert (inside.returncode, inside.stdout) == (1, "")
+
+
 def test_a_link_left_by_one_workload_does_not_redirect_the_next_run(user_operator):
     victim = user_operator.account.write("../.profile", "mine")
     user_operator.run(bim(), f"ln -s {victim} receipt.json; ln -s {victim.parent} out")

@@ -100,7 +100,7 @@ def run_under(
     log_file = Path(options.log_file or default_chain())
     written = [log_file, *([Path(options.receipt)] if options.receipt else ())]
     secret_paths = secret_files(bim, workspace).values()
-    private = [*litatoli.key_paths(), *secret_paths]
+    private = [*_key_files(), *secret_paths]
     _check(options, workspace, written, [*private, *kept])
     for path in (*written, *secret_paths):
         nazelo.refuse_planted_link(path, workspace)
@@ -198,6 +198,13 @@ def _keep(bim: pimatika.Bim, signed: bytes) -> None:
     if not kept_bim(bim.id).is_file() or kept_bim(bim.id).stat().st_size == 0:
         with litatoli.OutputFile(kept_bim(bim.id)) as copy:
             copy.write(signed)
+
+
+def _key_files() -> list[Path]:
+    """Both keys, and those that `litatoli rotate-key` retired beside them, which could still forge a bundle."""
+    blake3_key, signing_key = litatoli.key_paths()
+    retired = [path for path in signing_key.parent.glob("*.retired-*") if path.name.startswith(signing_key.name)]
+    return [blake3_key, signing_key, *retired]
 
 
 def _own_code(workspace: Path) -> list[Path]:
