@@ -198,8 +198,14 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
         (b"- " * 100_000, "nested"),
         (LAUGHS, "expands"),
         (json.dumps({"intent_profile": {"usage_contracts": [0] * 10_001}}), "more than 10000"),
+        ("".join(f"k{n}: 1\n" for n in range(10_001)), "line 1: more than 10000 items"),
+        (b"a: [" + b"[1,1]," * 300_000 + b"]", "more than 200000 values"),
     ],
     ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
 )
 def test_what_is_no_bim_or_past_a_limit_is_refused(raw, cause):
     assert cause in str(refusal(raw))
+
+
+def test_commas_in_comments_are_no_values():
+    assert read_unverified(b"intent_profile: {} # " + b"," * 300_000).contracts == ()

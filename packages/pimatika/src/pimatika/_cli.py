@@ -20,6 +20,7 @@ from pimatika._files import read_file, signed_name, write_file
 from pimatika._keys import default_key_file, load_key, public_hex
 from pimatika._rules import KB
 from pimatika._shapes import MAX_NUMBER
+from pimatika._signature import signed_document
 from pimatika._time import format_time
 
 NO, COULD_NOT_TELL = 1, 2
@@ -51,12 +52,12 @@ def sign_bim(
     """Sign a BIM with the key in LITATOLI_ED25519_KEY_FILE, keeping its comments and order."""
     key_file = default_key_file()
     with _about(file):
-        signed = pimatika.sign_bim(read_file(file), key_file)
-    bim, signer = pimatika.read_unverified(signed), public_hex(load_key(key_file))
+        signed = signed_document(read_file(file), key_file)
+    bim, signer = signed.bim, public_hex(load_key(key_file))
     output = output or signed_name(file)
     if output.exists() and output.samefile(key_file):
         raise PimatikaError(f"{output} is the signing key", hint="name another file with --output")
-    write_file(output, signed)
+    write_file(output, signed.text.encode())
     _tell(f"warning: {warning}" for warning in pimatika.check(bim, now=time.time()))
     lines = [f"signed {output}", f"bim: {bim.id}", f"pubkey: {signer}"]
     _report(as_json, {"output": str(output), "bim": bim.id, "pubkey": signer}, lines)

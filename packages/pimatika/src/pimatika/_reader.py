@@ -19,8 +19,6 @@ from pimatika._target import DEFAULT_PORTS, Target, parse_rule
 from pimatika._time import parse_time
 from pimatika._yaml import MAX_SCALAR, Node, decode, parse
 
-MAX_CONTRACTS = 10_000
-
 BIM_KEYS = (
     *("name", "version", "not_after", "default_policy", "intent_profile", "service_graph"),
     *("secrets", "process", "filesystem", "environment", "signature"),
@@ -102,10 +100,7 @@ def _by_name(listing: Node | None, read_one: Callable[[Node], _Named]) -> dict[s
 
 
 def _contracts(profile: Node) -> dict[str, Contract]:
-    listing = shape.fields(profile, ["usage_contracts"]).get("usage_contracts")
-    if listing and isinstance(listing.value, list) and len(listing.value) > MAX_CONTRACTS:
-        raise refuse(listing, f"holds more than {MAX_CONTRACTS} contracts")
-    return _by_name(listing, _contract)
+    return _by_name(shape.fields(profile, ["usage_contracts"]).get("usage_contracts"), _contract)
 
 
 def _contract(node: Node) -> Contract:

@@ -51,6 +51,11 @@ def sign_bim(raw: bytes, key_file: Path) -> bytes:
         BimError: it is not a valid BIM.
         PimatikaError: `key_file` holds no Ed25519 key in PKCS#8 PEM.
     """
+    return signed_document(raw, key_file).text.encode()
+
+
+def signed_document(raw: bytes, key_file: Path) -> Document:
+    """What `sign_bim` writes, read back and verified."""
     from pimatika._edit import Editor
     from pimatika._keys import load_key, public_hex
 
@@ -59,9 +64,9 @@ def sign_bim(raw: bytes, key_file: Path) -> bytes:
     signature = {"v": VERSION, "pubkey": public_hex(key), "ed25519": key.sign(DOMAIN + document.canonical).hex()}
     editor = Editor(document.text, document.root)
     editor.put(document.root, {"signature": signature})
-    signed = editor.result().encode()
     try:
-        _verify(read(signed), public_hex(key))
+        signed = read(editor.result().encode())
+        _verify(signed, public_hex(key))
     except PimatikaError as error:
         hint = "remove any old signature, and write the top level as plain `key: value` lines"
         raise BimError(f"a signature does not fit into this layout ({error})", hint=hint) from None

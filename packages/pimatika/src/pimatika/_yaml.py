@@ -16,9 +16,14 @@ from pimatika._errors import BimError, quoted
 MAX_BYTES = 4 << 20
 MAX_EXPANDED = 8 << 20
 """Characters once aliases are expanded, with `_NODE_COST` more for each value."""
+MAX_ITEMS = 10_000
+"""In one list or mapping, and so the most contracts too."""
+MAX_SEPARATORS = 200_000
+"""Commas, colons and dashes. They can be counted at once, where parsing as many values would take seconds."""
 MAX_DEPTH = 16
 MAX_SCALAR = 4096
 _NODE_COST = 20
+_TOO_MANY = "check that this is the right file; a wildcard or a folder can stand for many rules"
 
 # All that YAML forbids, and the three characters that end a comment in YAML 1.1 but not in an editor.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -26,6 +31,8 @@ _WORDS = dict.fromkeys(("", "~", "null", "Null", "NULL")) | {
     spelling: value for value in (True, False) for spelling in (str(value), str(value).lower(), str(value).upper())
 }
 _INDENT_OR_TAB = re.compile(r"(?<![^\r\n])([ \t]*+[^#\r\n])|\t")
+_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
+_SEPARATOR = re.compile(r",|[-:?](?!\S)|\":")
 _COLON = re.compile(r"\s*:")
 _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
@@ -75,6 +82,8 @@ def parse(text: str) -> Node:
     if found := _FORBIDDEN.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise BimError(f"the character {found[0]!r} is not allowed", line=line, hint="remove it, and save as UTF-8")
+    if len(text) > MAX_SEPARATORS and _SEPARATOR.subn("", _COMMENT.sub("", text))[1] > MAX_SEPARATORS:
+        raise BimError(f"the BIM holds more than {MAX_SEPARATORS} values", hint=_TOO_MANY)
     return _Builder(text).document()
 
 
@@ -153,7 +162,10 @@ class _Builder:
 
     def _collection(self, start: Any, depth: int) -> Node:
         children: list[Node] = []
+        keyed = isinstance(start, events.MappingStartEvent)
         while not isinstance(event := self._next(), events.CollectionEndEvent):
+            if len(children) == (2 * MAX_ITEMS if keyed else MAX_ITEMS):
+                raise BimError(f"more than {MAX_ITEMS} items start here", line=_line(start), hint=_TOO_MANY)
             child = self._node(event, depth)
             if child.start == child.end and children:
                 # The parser places an absent value at whatever follows it. It belongs just after its key's colon.
@@ -161,7 +173,7 @@ class _Builder:
                 end = colon.end() if colon else children[-1].end
                 child = child._replace(start=end, end=end)
             children.append(child)
-        value = _mapping(children) if isinstance(start, events.MappingStartEvent) else children
+        value = _mapping(children) if keyed else children
         if start.flow_style:
             return _placed(value, start)._replace(end=event.end_mark.index, flow=True)
         # A block's own marks take in its anchor and the comments after it. A list level with its key is marked
