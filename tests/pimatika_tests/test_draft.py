@@ -60,6 +60,33 @@ def test_prefixes_keep_what_the_next_run_will_share(paths, prefixes):
     assert sorted(each.target.path for each in bim.contracts) == prefixes
 
 
+@pytest.mark.parametrize("name", ["ce8d41f", "deadbeef", "x7kq2m", "job-17", "cus_NffrFeUfNVHib", "01ARZ3NDEKTSV4RR"])
+def test_a_prefix_ends_before_an_id(name):
+    assert bim_from(learned((f"https://a.test/jobs/{name}/status", "GET"))).contracts[0].target.path == "/jobs/"
+
+
+@pytest.mark.parametrize("name", ["v2", "v1beta1", "oauth2", "ec2", "s3", "getUserById", "feedback", "app.git"])
+def test_a_prefix_keeps_a_word(name):
+    assert bim_from(learned((f"https://a.test/{name}/x", "GET"))).contracts[0].target.path == f"/{name}/x"
+
+
+def test_a_second_run_shows_an_id_that_looked_like_a_word_unless_the_rule_was_reviewed():
+    draft = learned(("https://a.test/v1/items/qwert", "GET")).render()
+    for existing, allowed in (draft, True), (draft.replace(b"TODO-purpose", b"work"), False):
+        bim = bim_from(learned(("https://a.test/v1/items/asdfg", "GET"), existing=existing))
+        assert ask(bim, "https://a.test/v1/items/zxcvb", "GET").allowed is allowed
+        assert not ask(bim, "https://a.test/v1/users", "GET").allowed
+
+
+def test_a_folder_of_programs_that_the_run_made_is_a_tree_but_never_the_root():
+    draft = Draft()
+    for folder in ".", "/tmp", "~", "/", "..":
+        draft.add_executable_tree(folder)
+    bim = bim_from(draft)
+    assert bim.process.allowed_executables == ("./", "/tmp/", "~/")
+    assert "process: the workload can write to ./, and so run any program from there" in check(bim, now=NOW)
+
+
 def test_a_method_is_learned_only_where_it_was_used():
     bim = bim_from(learned(("https://a.test/", "GET"), ("https://a.test/upload", "PUT")))
     assert [ask(bim, f"https://a.test{path}", "PUT").allowed for path in ("/upload", "/other")] == [True, False]

@@ -83,6 +83,13 @@ class Draft:
         if written := self._path(path):
             self._executables.add(written if "/" in written else f"./{written}")
 
+    def add_executable_tree(self, folder: str) -> None:
+        """A folder in which the run made a program and started it. No rule for one file would fit the next run's."""
+        if normpath(folder) == ".":
+            self._executables.add("./")
+        elif written := self._path(folder):
+            self._executables.add(f"{written}/")
+
     def add_read_only(self, path: str) -> None:
         """A folder outside the workspace that the run needed."""
         if written := self._path(path):

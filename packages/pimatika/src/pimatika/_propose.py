@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from itertools import count, takewhile
+from urllib.parse import unquote
 
 from pimatika._errors import PimatikaError
 from pimatika._paths import comparable
@@ -14,7 +15,17 @@ from pimatika._target import DEFAULT_PORTS, Target, parse_target
 _DEEPEST_PREFIX = 4
 _SEGMENT = re.compile(r"(?!\.+\Z)(?:[A-Za-z0-9._~@+-]|%[0-9A-F]{2}){1,64}").fullmatch
 # Numbers, versions, dates, digests and tokens: they differ in the next run, and may be secret.
-_CHANGEABLE = re.compile(r"\A[0-9.-]+\Z|[0-9]\.[0-9]+\.[0-9]|[0-9]{4}|(?=[^0-9]*[0-9])[A-Za-z0-9_-]{16}").search
+_CHANGEABLE = re.compile(
+    r"""
+    \A[0-9.-]+\Z | [0-9]{4} | [-_][0-9]+\Z          # 17, 2030-06-30, job-17
+    | [0-9]\.[0-9]+\.[0-9]                           # idna-3.7.0
+    | (?<![a-z])[0-9a-f]{6,}(?![a-z])                # ce8d41f
+    | \A(?!v[0-9])(?=.{6}).*[0-9][A-Za-z]            # x7kq2m, but not v1beta1 or ec2
+    | (?=[^0-9]*[0-9])[A-Za-z0-9_-]{16}
+    | [a-z][A-Z]{2,}[a-z] | (?:[A-Z][a-z]?){5}       # NffrFeUfNVzHib, but not getUserById
+    """,
+    re.VERBOSE,
+).search
 
 
 def origin_of(target: Target) -> Target | None:
@@ -35,8 +46,12 @@ def is_method(method: str) -> bool:
 def prefix_for(path: str) -> str:
     """The longest prefix of `path` that the same job is likely to use again."""
     segments = (comparable(path) or "/").split("/")[1:]
-    steady = list(takewhile(lambda each: _SEGMENT(each) and not _CHANGEABLE(each), segments[:_DEEPEST_PREFIX]))
+    steady = list(takewhile(_is_steady, segments[:_DEEPEST_PREFIX]))
     return "/".join(["", *steady] if steady == segments else ["", *steady, ""])
+
+
+def _is_steady(segment: str) -> bool:
+    return _SEGMENT(segment) is not None and not _CHANGEABLE(unquote(segment))
 
 
 def common_prefix(one: str, other: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pimatika._bim import Bim
 from pimatika._propose import common_prefix, contract_for, name_for, prefix_for, with_headroom
-from pimatika._rules import Contract
+from pimatika._rules import PLACEHOLDER, Contract
 from pimatika._target import Target
 
 MAX_PREFIXES = 8
@@ -41,6 +41,7 @@ class Traffic:
     def __init__(self, bim: Bim, fixed: frozenset[str]) -> None:
         self._index = bim._index
         self._changeable = self._index.everything & ~self._index.set_of(fixed)
+        self._unreviewed = self._index.set_of(c.name for c in bim.contracts if c.purpose.startswith(PLACEHOLDER))
         self._uses: dict[Target, dict[str, _Use]] = defaultdict(dict)
         self._connections: set[Target] = set()
         self._payloads: Counter[Contract] = Counter()
@@ -58,7 +59,11 @@ class Traffic:
             return
         use = _Use(prefix_for(path), {method}, payload_bytes)
         uses = self._uses[origin]
-        folder = use.prefix.split("/")[1]
+        folder = _folder(use.prefix)
+        # An earlier draft may have taken an id for a steady name. What it shares with this run's path is steady.
+        for earlier in index.each(index.covering_origin(origin) & index.methods.get(method, 0) & self._unreviewed):
+            if _folder(earlier.target.path) == folder:
+                use.prefix = common_prefix(use.prefix, earlier.target.path)
         uses.setdefault(folder, use).absorb(use)
         if len(uses) > MAX_PREFIXES:
             whole = _Use("/", set(), 0)
@@ -119,6 +124,10 @@ class Traffic:
             return None
         candidates = self._index.each(self._index.covering_origin(target) & self._changeable & ~self._index.uninspected)
         return next((contract for contract in candidates if contract.target == target), None)
+
+
+def _folder(prefix: str) -> str:
+    return prefix.split("/")[1]
 
 
 def _within(use: _Use, whole: _Use) -> bool:
