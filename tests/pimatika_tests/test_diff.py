@@ -71,6 +71,7 @@ def test_one_edit_is_reported_exactly_when_it_allows_a_new_request(key):
         ("git,", "git, /usr/lib/git-core2/x,", "process: running /usr/lib/git-core2/x"),
         ("allowed_executables", "# allowed_executables", "process: running any program"),
         ("timeout_s: 600", "timeout_s: 601", "process: timeout_s above 600, up to 601"),
+        ("max_processes: 64", "max_processes: 65", "process: max_processes above 64, up to 65"),
         ("max_memory_mb", "# max_memory_mb", "process: max_memory_mb above 1024, with no limit"),
         ("[~/.pyenv]", "[~/.pyenv, ~/.ssh]", "filesystem: reading ~/.ssh"),
         ("[~/.pyenv]", "[~/.pyenv, ../other]", "filesystem: reading ../other"),
@@ -113,6 +114,34 @@ def test_a_second_contract_is_a_second_budget():
     assert [gain.partition(":")[0] for gain in diff(bim_of(first), bim_of(first, second)).wider] == ["contract a"]
 
 
+def test_a_merged_contract_needs_the_budget_of_each_part():
+    parts = contract("https://a.test", max_total_kb=8), contract("https://a.test", "PUT", name="b", max_total_kb=4)
+    for budget, widens in (4, False), (8, True):
+        merged = contract("https://a.test", "GET", "PUT", max_total_kb=budget)
+        assert bool(diff(bim_of(*parts), bim_of(merged)).wider) is widens
+
+
+@pytest.mark.parametrize(
+    ("added", "widens"),
+    [
+        (contract("https://public.test", name="b"), False),
+        (contract("https://public.test", name="b", allowed_networks=["10.0.0.0/8"]), True),
+        (contract("https://app.localhost", name="b"), True),
+        (contract("https://a.deep.x.test", "PUT", name="b"), True),
+        (contract("https://*.x.test", "PUT", name="b"), True),
+    ],
+)
+def test_under_default_allow_a_contract_widens_where_the_default_did_not_reach(added, widens):
+    limited = contract("https://a.deep.x.test")
+    old, new = bim_of(limited, default_policy="ALLOW"), bim_of(limited, added, default_policy="ALLOW")
+    assert bool(diff(old, new).wider) is widens
+
+
+def test_under_default_allow_narrowing_a_wildcard_to_one_name_widens():
+    old, new = (bim_of(contract(f"https://{host}.x.test"), default_policy="ALLOW") for host in "*a")
+    assert diff(old, new).wider == ("default_policy: any traffic to *.x.test, which no contract limits",)
+
+
 def test_under_default_allow_removing_a_contract_widens():
     limited, unlimited = bim_of(contract("https://a.test"), default_policy="ALLOW"), bim_of(default_policy="ALLOW")
     assert diff(limited, unlimited) == (("default_policy: any traffic to a.test, which no contract limits",), ())
@@ -124,6 +153,12 @@ def test_under_default_allow_a_wildcard_widens_only_over_a_host_that_was_limited
     for suffix, widens in ("x.test", True), ("y.test", False):
         new = bim_of(limited, contract(f"https://*.{suffix}", "PUT", name="b"), default_policy="ALLOW")
         assert bool(diff(old, new).wider) is widens
+
+
+def test_another_source_for_the_same_secret_widens():
+    secrets = ({"name": "T", "source": source, "contracts": ["a"]} for source in ("env:T", "file:~/.ssh/id"))
+    old, new = (bim_of(contract("https://a.test"), secrets=[secret]) for secret in secrets)
+    assert diff(old, new).wider == ("secret T: sending file:~/.ssh/id with GET to https://a.test",)
 
 
 def test_a_secret_moved_to_another_contract_widens():
@@ -142,6 +177,7 @@ def test_a_secret_moved_to_another_contract_widens():
         ({"read_write": ["."]}, {"read_write": [".", ".husky"]}),
         ({"read_write": ["."]}, {"read_write": [".", ".git/config"]}),
         ({"read_write": ["."]}, {"read_write": [".", "~/x"]}),
+        ({"read_write": ["/repo"]}, {"read_write": ["/repo", "/repo/.git/hooks"]}),
     ],
 )
 def test_taking_a_protection_away_widens(old, new):
