@@ -56,6 +56,12 @@ class Forgery:
         rows = (row for each, payload in self.events if each == kind for row in payload[ROWS[kind]])
         return next(row for row in rows if fields.items() <= row.items())
 
+    def count_requests(self, contract):
+        """Make the contract's count agree with its requests, as they now are."""
+        rows = (row for kind, each in self.events if kind == "sandbox.egress.requests" for row in each["requests"])
+        sent = sum(row["sent_bytes"] for row in rows if row["contract"] == contract)
+        self.row("sandbox.egress.allowed", contract=contract).update(bytes=sent, payload_bytes=sent)
+
     def index(self, kind):
         return [each for each, _ in self.events].index(kind)
 

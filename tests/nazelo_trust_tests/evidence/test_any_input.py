@@ -56,12 +56,12 @@ def test_a_malformed_payload_of_any_type_is_a_failed_check(proxy):
 @pytest.mark.parametrize("source", ["chain", "bundle", "report"])
 def test_memory_does_not_grow_with_the_number_of_requests(proxy, cli, tmp_path, source):
     row = proxy.row("sandbox.egress.requests", method="POST") | {"sent_bytes": 1, "truncated": True}
-    proxy.row("sandbox.egress.allowed", contract="billing").update(bytes=65_536)
 
     def peak_after(batches):
         for _ in range(batches):
             rows = [row | {"target": f"{row['target']}/{len(proxy.events)}/{n}/{'x' * 8000}"} for n in range(25)]
             proxy.events.insert(proxy.index("sandbox.network.blocked"), ("sandbox.egress.requests", {"requests": rows}))
+        proxy.count_requests("billing")
         proxy.sign()
         nazelo_trust.export(proxy.chain, run_id=proxy.run_id, bim=proxy.bim, output=tmp_path / "bundle")
         words = {

@@ -112,6 +112,11 @@ def test_runs_passes_over_entries_that_are_no_run(cli, keys, tmp_path):
     assert (done.returncode, done.stdout) == (0, "") and "no runs" in done.stderr
 
 
+def test_export_reports_in_json(cli, tmp_path):
+    done = cli("export", *named("RUN-DIRECT"), "--output", tmp_path / "bundle", "--json")
+    assert json.loads(done.stdout) == {"output": str(tmp_path / "bundle"), "run_id": "RUN-DIRECT", "entries": 11}
+
+
 def test_a_changed_chain_is_neither_listed_nor_exported(cli, tmp_path):
     (tmp_path / "chain").write_bytes(CHAIN.read_bytes().replace(b"job.sh", b"jab.sh"))
     for command in ["runs"], ["export", *named("RUN-DIRECT"), "--output", tmp_path / "bundle"]:

@@ -240,6 +240,21 @@ class TestGrant:
         permits.append(permits[0] | change)
         assert_fails_only(direct.audit(), "grant", words)
 
+    def test_a_permit_for_a_further_address_of_an_allowed_name(self, direct):
+        permits = direct.payload(GRANT)["permits"]
+        direct.payload(DECISION, verdict="ALLOW")["addresses"] = [permit["address"] for permit in permits]
+        assert direct.audit().ok
+        permits.append(permits[0] | {"address": "192.0.2.123"})
+        assert_fails_only(direct.audit(), "grant", "an address that its ALLOW does not name")
+
+    def test_a_contract_that_direct_mode_did_not_decide(self, direct):
+        direct.payload(GRANT)["permits"] = direct.payload(ALLOWED)["destinations"] = []
+        assert_fails_only(direct.audit(), "grant", "probe-example has no permit")
+
+    def test_direct_mode_without_its_filter(self, direct):
+        direct.payload(GRANT)["filter"] = None
+        assert_fails_only(direct.audit(), "grant", "no filter")
+
     def test_a_permit_decided_only_afterwards(self, direct):
         direct.move(DECISION, before=BLOCKED)
         assert_fails_only(direct.audit(), "grant", "has no ALLOW")
@@ -270,7 +285,9 @@ class TestGrant:
 
 
 class TestTraffic:
-    @pytest.mark.parametrize("change", [{"address": "192.0.2.123"}, {"port": 80}, {"address": None}, {"contract": "x"}])
+    @pytest.mark.parametrize(
+        "change", [{"address": "192.0.2.123"}, {"port": 80}, {"address": None}, {"contract": "x"}, {"host": "x.test"}]
+    )
     def test_the_kernel_counted_bytes_without_a_permit(self, direct, change):
         direct.row(ALLOWED).update(change)
         assert_fails_only(direct.audit(), "traffic", "no permit")
@@ -282,7 +299,7 @@ class TestTraffic:
             ({"host": None, "address": None}, "no ALLOW"),
             ({"port": 22}, "no ALLOW"),
             ({"protocol": "udp"}, "no ALLOW"),
-            ({"contract": "billing"}, "no ALLOW under contract billing"),
+            ({"contract": "billing", "bytes": 0}, "no ALLOW under contract billing"),
             ({"address": "10.20.0.1"}, "GUARDED_ADDRESS"),
         ],
     )
@@ -299,8 +316,10 @@ class TestTraffic:
         first.update(bytes=60_000, payload_bytes=60_000)
         second = first | {"address": "203.0.113.11", "bytes": 5536, "payload_bytes": 5536}
         proxy.payload(ALLOWED)["destinations"] = [first, second]
+        get, post = (proxy.row(REQUESTS, method=method, contract="billing") for method in ("GET", "POST"))
+        get["sent_bytes"], post["sent_bytes"] = 60_000, 5536
         assert proxy.audit().ok
-        second["bytes"] += 1
+        second["bytes"] = post["sent_bytes"] = 5537
         assert_fails_only(proxy.audit(), "traffic", "billing sent 65,537 bytes, over its budget of 65,536")
 
     def test_the_kernels_headers_are_not_charged(self, direct):
@@ -312,7 +331,20 @@ class TestTraffic:
     def test_bytes_in_a_run_with_no_network(self, proxy):
         for kind in CREATE, GRANT, "sandbox.network.revoke":
             proxy.payload(kind)["mode"] = "none"
+        assert "no network holds contracts" in failures(proxy.audit())["grant"]
+        proxy.payload(GRANT)["contracts"] = []
         assert_fails_only(proxy.audit(), "traffic", "in a run with no network")
+
+    def test_more_bytes_on_the_wire_than_the_charged_ones_explain(self, direct):
+        row = direct.row(ALLOWED)
+        row.update(packets=10, payload_bytes=900, bytes=10_000)
+        assert direct.audit().ok
+        row["bytes"] += 1
+        assert_fails_only(direct.audit(), "traffic", "900 were charged to its budget: too few for 10 packets")
+
+    def test_a_mode_that_claims_to_see_everything(self, direct):
+        direct.payload(ALLOWED)["unobserved"] = []
+        assert_fails_only(direct.audit(), "traffic", "saw everything")
 
 
 class TestRequests:
@@ -350,7 +382,25 @@ class TestRequests:
     )
     def test_a_cut_off_shortened_or_folded_row_is_no_lie(self, proxy, change):
         proxy.row(REQUESTS, method="POST").update(change)
+        proxy.count_requests("billing")
         assert proxy.audit().ok
+
+    def test_a_request_that_was_left_out(self, proxy):
+        proxy.payload(REQUESTS)["requests"].remove(proxy.row(REQUESTS, method="POST"))
+        assert_fails_only(proxy.audit(), "requests", "235 bytes went to api.example.com:443 in no request on record")
+
+    def test_tunnels_that_carried_more_than_their_cap(self, proxy, tmp_path):
+        capped = proxy.bim.read_text().replace("[CONNECT]", "[CONNECT]\n    max_payload_kb: 1")
+        proxy.bim = tmp_path / "capped.yaml"
+        proxy.bim.write_bytes(pimatika.sign_bim(capped.encode(), litatoli.key_paths()[1]))
+        for _, payload in proxy.events:
+            if "bim" in payload:
+                payload["bim"] = pimatika.read_unverified(capped.encode()).id
+        row = proxy.row(ALLOWED, contract="rates")
+        row.update(attempts=2, bytes=2048)
+        assert proxy.audit(bim_pubkey=None).ok
+        row["bytes"] += 1
+        assert_fails_only(proxy.audit(bim_pubkey=None), "requests", "no tunnel may carry as many")
 
     def test_a_flood_of_problems_is_counted_not_kept(self, proxy):
         proxy.payload(REQUESTS)["requests"] += [proxy.row(REQUESTS, method="POST") | {"method": "PUT"}] * 5000

@@ -1,5 +1,6 @@
 """What a report tells, and that whatever the workload wrote stays text in it."""
 
+import os
 import re
 from html.parser import HTMLParser
 
@@ -72,7 +73,9 @@ def test_a_report_tells_the_whole_run(report, form):
 
 def test_the_page_loads_nothing_and_its_bars_are_to_scale(report, proxy):
     proxy.row("sandbox.egress.allowed", contract="rates").update(bytes=8192, received_bytes=0)
-    proxy.row("sandbox.egress.allowed", contract="billing").update(bytes=2048, received_bytes=0)
+    billing = proxy.row("sandbox.egress.allowed", contract="billing")
+    proxy.row("sandbox.egress.requests", method="POST")["sent_bytes"] += 2048 - billing["bytes"]
+    billing.update(bytes=2048, received_bytes=0)
     proxy.sign()
     page = report("html", *proxy.flags())
     assert not {"src", "href"} & page.attributes and "script" not in page.tags
@@ -109,6 +112,20 @@ def test_ones_own_run_is_audited_with_ones_own_key_and_the_kept_bim(report, prox
     kept.write_bytes(signed)
     text = report("md", *flags).text
     assert "Verified" in text and "No --expected-pubkey was given" in text
+
+
+@pytest.mark.parametrize("folder", [".", "work"])
+def test_the_runs_bim_is_found_beside_the_chain_or_in_the_current_folder(report, proxy, tmp_path, monkeypatch, folder):
+    proxy.sign()
+    flags = "--log-file", proxy.chain, "--run-id", proxy.run_id
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    key = litatoli.key_paths()[1]
+    (tmp_path / folder / "other.signed.yaml").write_bytes(pimatika.sign_bim(b"intent_profile: {}", key))
+    os.mkfifo(tmp_path / folder / "pipe.signed.yaml")
+    assert "Partly checked" in report("md", *flags).text
+    (tmp_path / folder / "bim.signed.yaml").write_bytes(pimatika.sign_bim(proxy.bim.read_bytes(), key))
+    assert "Verified" in report("md", *flags).text
 
 
 @pytest.mark.parametrize("form", FORMS)

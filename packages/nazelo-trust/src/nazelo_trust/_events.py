@@ -29,6 +29,7 @@ class Decision(Struct):
     method: str | None
     contract: str | None
     bim: str
+    addresses: frozenset[str] | None = None
 
 
 class Rule(Struct):

@@ -90,7 +90,7 @@ class _Policy:
         self._grant: events.Grant | None = None
         self._decisions = Decisions(bim, findings["decisions"])
         self._traffic = Traffic(bim, self._decisions, findings["traffic"])
-        self._requests = Requests(self._decisions, findings["requests"])
+        self._requests = Requests(bim, self._decisions, findings["requests"])
         self._secrets = Secrets(bim, self._decisions, findings["secrets"])
         self._processes = Processes(bim, findings["processes"])
 
@@ -121,7 +121,8 @@ class _Policy:
                     self._processes.add_refused(execution)
             case events.Allowed() if self._grant:
                 self._traffic.add(seq, event, self._grant)
-                self._requests.compare(seq, event)
+                if self._grant.mode != "direct":
+                    self._requests.compare(seq, event)
 
     def check_bim(self) -> Check:
         if not self._named:

@@ -18,6 +18,8 @@ class Allow(NamedTuple):
     context: pimatika.Context
     contract: str | None
     time: float
+    addresses: frozenset[str] | None
+    """In direct mode, all those of the name that were allowed."""
 
 
 class Decisions:
@@ -47,7 +49,7 @@ class Decisions:
             self._findings.add("its service, purpose, data class or egress is not the run's", seq)
         if sealed.verdict == "ALLOW":
             scheme, host, port, _ = request.target
-            allow = Allow(request, context, sealed.contract, time)
+            allow = Allow(request, context, sealed.contract, time, sealed.addresses)
             self._by_destination.setdefault((host, port, _transport(scheme), sealed.contract), allow)
             origin = str(pimatika.Target(scheme, host, port))
             self._by_origin[origin, sealed.contract].setdefault(request.method, allow)

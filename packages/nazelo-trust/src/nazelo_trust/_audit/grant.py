@@ -21,6 +21,7 @@ def grant_problems(grant: events.Grant, bim: pimatika.Bim, decisions: Decisions)
         yield f"its default policy is {grant.default_policy}, but the BIM's is {bim.default_policy}"
     for name in sorted(set(grant.secrets) - {secret.name for secret in bim.secrets}):
         yield f"the BIM has no secret {name}"
+    yield from _beyond_its_mode(grant)
     try:
         contracts = {c.name: c for c in pimatika.open_contracts(bim, context, now=grant.time.timestamp())}
     except pimatika.PimatikaError as error:
@@ -29,8 +30,6 @@ def grant_problems(grant: events.Grant, bim: pimatika.Bim, decisions: Decisions)
     for granted in grant.contracts:
         if granted.name not in contracts or str(contracts[granted.name].target) != granted.target:
             yield f"the BIM opens no contract {granted.name} for {granted.target} to this run"
-        if grant.mode == "direct" and (claimed := _SEEN_ONLY_BY_THE_GATEWAY.intersection(granted.enforced)):
-            yield f"direct mode cannot enforce {', '.join(sorted(claimed))}, as it claims for {granted.name}"
     for permit in grant.permits:
         if problem := _permit_problem(permit, contracts.get(permit.contract or ""), decisions):
             yield f"the permit for {permit.host} ({permit.address}) port {permit.port}/{permit.protocol} {problem}"
@@ -44,6 +43,21 @@ def grant_detail(grant: events.Grant) -> str:
     return f"{counted(len(grant.contracts), 'contract')} granted, none that the BIM does not open to this run"
 
 
+def _beyond_its_mode(grant: events.Grant) -> Iterator[str]:
+    if grant.mode == "none" and (grant.contracts or grant.permits):
+        yield "a run with no network holds contracts or permits"
+    if grant.mode != "direct":
+        return
+    if grant.filter is None:
+        yield "direct mode names no filter, so nothing enforced it"
+    permitted = {permit.contract for permit in grant.permits}
+    for granted in grant.contracts:
+        if granted.name not in permitted:
+            yield f"contract {granted.name} has no permit, and so no ALLOW"
+        if claimed := _SEEN_ONLY_BY_THE_GATEWAY.intersection(granted.enforced):
+            yield f"direct mode cannot enforce {', '.join(sorted(claimed))}, as it claims for {granted.name}"
+
+
 def _permit_problem(permit: events.Permit, contract: pimatika.Contract | None, decisions: Decisions) -> str | None:
     allow = decisions.for_destination(permit.host, permit.port, permit.protocol, permit.contract)
     if allow is None or contract is None:
@@ -52,6 +66,8 @@ def _permit_problem(permit: events.Permit, contract: pimatika.Contract | None, d
     method = "CONNECT" if allow.request.target.scheme in ("http", "https") else None
     if reason := decisions.refusal(allow, method=method) or decisions.refusal_at(allow, permit.address):
         return f"is refused by the BIM: {reason}"
+    if allow.addresses is not None and permit.address not in allow.addresses:
+        return "is for an address that its ALLOW does not name"
     caps = (permit.max_payload_bytes, contract.max_payload_bytes), (permit.max_total_bytes, contract.max_total_bytes)
     if any(limit is not None and (cap is None or cap > limit) for cap, limit in caps):
         return f"passes more bytes than contract {contract.name} allows"

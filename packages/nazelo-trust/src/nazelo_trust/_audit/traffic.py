@@ -1,17 +1,21 @@
 """Did anything go out that was not allowed? What the enforcer reported, held to the ALLOWs and the BIM."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from math import inf
 
 import pimatika
 from nazelo_trust import _events as events
 from nazelo_trust._audit.decisions import Decisions
 from nazelo_trust._audit.result import Check, Findings, counted
 
+_LARGEST_HEADERS = 40 + 60  # IPv6, and TCP with every option.
+
 
 class Requests:
     """Each request that the gateway forwarded had an ALLOW of its kind before it, and its contract allows it."""
 
-    def __init__(self, decisions: Decisions, findings: Findings) -> None:
+    def __init__(self, bim: pimatika.Bim, decisions: Decisions, findings: Findings) -> None:
+        self._contracts = {contract.name: contract for contract in bim.contracts}
         self._decisions = decisions
         self._findings = findings
         self._sent: Counter[tuple[str, int | None]] = Counter()
@@ -26,17 +30,33 @@ class Requests:
             self._findings.add(f"{row.method} {row.target} {problem}", seq)
 
     def compare(self, seq: int, allowed: events.Allowed) -> None:
-        """Counts that left out what the requests sent would hide it from the budget."""
+        """Bytes left out of the counts would hide from the budget, and those left out of the rows from all else."""
+        relayed: Counter[tuple[str, int | None]] = Counter()
+        room: defaultdict[tuple[str, int | None], float] = defaultdict(float)
         for count in allowed.destinations:
             if count.host is not None and count.protocol == "tcp":
-                self._sent[count.host, count.port] -= count.bytes or 0
-        for (host, port), excess in (+self._sent).items():
+                relayed[count.host, count.port] += count.bytes or 0
+                room[count.host, count.port] += self._room_in_tunnels(count)
+        for (host, port), excess in (self._sent - relayed).items():
             self._findings.add(f"requests to {host}:{port} sent {counted(excess, 'byte')} more than were counted", seq)
+        for (host, port), unseen in (relayed - self._sent).items():
+            if unseen > room[host, port]:
+                went = f"{counted(unseen, 'byte')} went to {host}:{port}"
+                self._findings.add(f"{went} in no request on record, and no tunnel may carry as many", seq)
 
     def check(self) -> Check:
         return self._findings.check(
             f"{counted(self._forwarded, 'request')} forwarded, none that the BIM refuses; {self._refused:,} refused"
         )
+
+    def _room_in_tunnels(self, count: events.Count) -> float:
+        """How many bytes its connections may have carried without their requests being seen."""
+        contract = self._contracts.get(count.contract or "")
+        if contract is None:
+            return inf  # The default policy has no limits, and `traffic` finds an unknown contract.
+        if contract.inspected and "CONNECT" not in contract.methods:
+            return 0
+        return inf if contract.max_payload_bytes is None else contract.max_payload_bytes * (count.attempts or 0)
 
     def _problem(self, row: events.Request) -> str | None:
         scheme, _, rest = (row.target or "").partition("://")
@@ -83,12 +103,14 @@ class Traffic:
         self._detail: str | None = None
 
     def add(self, seq: int, allowed: events.Allowed, grant: events.Grant) -> None:
-        permitted = {(each.address, each.port, each.protocol, each.contract) for each in grant.permits}
+        if not allowed.unobserved:
+            self._findings.add("the counts claim that this mode saw everything, which none does", seq)
+        permitted = {(each.host, each.address, each.port, each.protocol, each.contract) for each in grant.permits}
         spent: Counter[str | None] = Counter()
         for count in allowed.destinations:
             if grant.mode == "direct":
-                held = (count.address, count.port, count.protocol, count.contract) in permitted
-                problem = None if held else "which has no permit, and so no ALLOW"
+                held = (count.host, count.address, count.port, count.protocol, count.contract) in permitted
+                problem = _undercharged(count) if held else "which has no permit, and so no ALLOW"
                 # The kernel's `bytes` include headers and retransmissions, which no budget charges.
                 charged = count.bytes if count.payload_bytes is None else count.payload_bytes
             else:
@@ -115,3 +137,11 @@ class Traffic:
             return "which has no ALLOW" + (f" under contract {count.contract}" if count.contract else "")
         reason = count.address and self._decisions.refusal_at(allow, count.address)
         return f"at {count.address}, which the BIM refuses: {reason}" if reason else None
+
+
+def _undercharged(count: events.Count) -> str | None:
+    """A retransmission is free, but no one packet can hold more than was charged in all."""
+    charged, packets = count.payload_bytes, count.packets or 0
+    if charged is not None and (count.bytes or 0) > packets * (charged + _LARGEST_HEADERS):
+        return f"of which {charged:,} were charged to its budget: too few for {counted(packets, 'packet')}"
+    return None

@@ -71,13 +71,15 @@ def export(
     run_id: Annotated[str, _RUN_ID],
     output: Annotated[Path, typer.Option(metavar="BUNDLE", help="The file to write.")],
     log_file: LogFile = None,
+    as_json: Json = False,
 ) -> None:
     """Write one file for an auditor: the BIM and this run's entries, and nothing of other runs."""
     from nazelo_trust._bundle import export
 
     with _refusing_a_bad_chain():
         count = export(log_file or default_chain(), run_id=run_id, bim=bim, output=output)
-    _show(plain(f"wrote {output}: the BIM and {count} entries with run_id={run_id}"))
+    wrote = plain(f"wrote {output}: the BIM and {count} entries with run_id={run_id}")
+    _show(json.dumps({"output": str(output), "run_id": run_id, "entries": count}) if as_json else wrote)
     say(plain(f"audit it with: nazelo-trust verify --bundle {shlex.quote(str(output))} --expected-pubkey KEY") + "\n")
 
 

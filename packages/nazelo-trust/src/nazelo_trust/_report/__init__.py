@@ -1,6 +1,8 @@
 """A run and its audit, written for a person."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import litatoli
@@ -15,6 +17,7 @@ from nazelo_trust._report.story import Story
 from nazelo_trust._runs import first_entries, named_bim
 
 _FORMATS: dict[str, Format] = {".html": "html", ".htm": "html", ".md": "md", ".markdown": "md"}
+_MAX_COPIES_TRIED = 50
 
 
 def write_report(
@@ -38,7 +41,7 @@ def write_report(
     if expected_pubkey is None and start and start[0].pubkey == _own_key():
         expected_pubkey = start[0].pubkey
         notes.append("No --expected-pubkey was given: the expected key is that of the user who wrote this report.")
-    policy = _policy(bim, named_bim(start), bim_pubkey or expected_pubkey)
+    policy = _policy(bim, named_bim(start), bim_pubkey or expected_pubkey, log_file)
 
     story = Story()
     audit = audit_chain(log_file, Question(run_id, expected_pubkey, policy, read_receipt(receipt)), story.add)
@@ -57,16 +60,24 @@ def _own_key() -> str | None:
         return None
 
 
-def _policy(given: Path | None, bim_id: str | None, signer: str | None) -> pimatika.Bim | Check:
-    """The given BIM, or else the copy that `run` kept. A copy that does not verify says nothing against the run."""
+def _policy(given: Path | None, bim_id: str | None, signer: str | None, log_file: Path) -> pimatika.Bim | Check:
+    """The given BIM, or else a copy that is at hand. A copy that does not verify says nothing against the run."""
     raw = None if given is None else read_document(given)
     if signer is None:
         return Check("bim", "skipped", "no key was given for it: pass --expected-pubkey and --bim")
     if raw is not None:
         return verified_bim(raw, signer)
-    if bim_id is not None and bim_id.removeprefix("blake3:").isalnum():
-        with suppress(OSError):
-            kept = verified_bim(read_document(kept_bim(bim_id)), signer)
-            if isinstance(kept, pimatika.Bim) and kept.id == bim_id:
-                return kept
+    for path in _copies(bim_id, log_file) if bim_id else ():
+        with suppress(OSError, TrustError):
+            copy = verified_bim(read_document(path), signer) if path.is_file() else None
+            if isinstance(copy, pimatika.Bim) and copy.id == bim_id:
+                return copy
     return Check("bim", "skipped", "none was given: pass --bim, and --bim-pubkey if another key signed it")
+
+
+def _copies(bim_id: str, log_file: Path) -> Iterator[Path]:
+    """Where `run` keeps the BIMs of the default chain, and the files that `sign-bim` wrote here or beside the chain."""
+    if bim_id.removeprefix("blake3:").isalnum():
+        yield kept_bim(bim_id)
+    for folder in Path(), log_file.parent:
+        yield from islice(folder.glob("*.signed.*"), _MAX_COPIES_TRIED)
