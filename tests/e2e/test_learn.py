@@ -114,6 +114,16 @@ def test_only_the_toolchain_and_variables_that_were_needed_are_listed(user_opera
     assert run_under_draft(user_operator, script, env=environment).stdout == learnt.stdout == "used\nci\n"
 
 
+def test_programs_that_the_job_makes_run_again(user_operator):
+    user_operator.account.write("kept.sh", "#!/bin/sh\n", 0o755)
+    assert "./kept.sh" in learn(user_operator.account, "./kept.sh")[1].process.allowed_executables
+    script = """set -e; rm -rf out; mkdir out; cp /bin/true out/built; out/built
+    made=$(mktemp); printf '#!/bin/bash\\necho ran\\n' > $made; chmod +x $made; $made"""
+    _, draft = learn(user_operator.account, script)
+    assert {"./", "/tmp/", "/usr/bin/bash"} < set(draft.process.allowed_executables)
+    assert run_under_draft(user_operator, script).stdout == "ran\n"
+
+
 def test_the_workspace_cannot_talk_learn_into_showing_private_folders(user_operator):
     account = user_operator.account
     key = account.write("../.ssh/id", "#!/bin/sh\n", 0o700)

@@ -88,8 +88,9 @@ def _permits(judge: Judge, targets: Sequence[pimatika.Target]) -> tuple[list[naz
             for address in addresses[target.host]
         ]
         chosen = next((ruling for ruling in rulings if ruling.decision.allowed), rulings[0] if rulings else by_name)
-        sealed.append(chosen)
-        permits += [_permit(r) for r in rulings if r.decision.allowed and r.decision == chosen.decision]
+        granted = [_permit(r) for r in rulings if r.decision.allowed and r.decision == chosen.decision]
+        sealed.append(chosen._replace(addresses=tuple(permit.address for permit in granted)))
+        permits += granted
     judge.seal(sealed)
     return list(dict.fromkeys(permits)), [host for host, found in addresses.items() if not found]
 

@@ -22,6 +22,8 @@ class Ruling(NamedTuple):
     request: pimatika.Request
     decision: pimatika.Decision
     now: float
+    addresses: tuple[str, ...] = ()
+    """In direct mode, all those of the name that got this answer, and so a permit."""
 
 
 class Judge:
@@ -84,7 +86,9 @@ class Judge:
 
     def seal(self, rulings: Sequence[Ruling]) -> None:
         records = [
-            pimatika.record(self.bim, request, self.context, decision, now=now) for request, decision, now in rulings
+            pimatika.record(self.bim, request, self.context, decision, now=now)
+            | ({"addresses": list(addresses)} if addresses else {})
+            for request, decision, now, addresses in rulings
         ]
         if records:
             self._seal([nazelo.Event("PIMATIKA_EGRESS_DECISION", record) for record in records])
@@ -103,7 +107,7 @@ class Judge:
 
 
 def _kind(ruling: Ruling) -> tuple[object, ...]:
-    request, (_, reason, contract), _ = ruling
+    request, (_, reason, contract), *_ = ruling
     address = request.address
     guarded = address if address and (request.own_address or pimatika.is_guarded(address)) else None
     return *request.target[:3], request.method, reason, contract and contract.name, guarded

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,10 @@ class Learner:
         self._draft = pimatika.Draft(existing or None, name=workspace.name)
         self._environment = list(environment)
         self._read_only = [path.absolute() for path in read_only]
-        self._executables: set[str] = set()
+        self._workspace = workspace
+        self._began = time.time()
+        self._executables: set[tuple[str, ...]] = set()
+        """Each program that started, and then its interpreters."""
         self._paths_run: set[str] = set()
         self.toolchains = _toolchains_within_reach(options.command[0], workspace)
 
@@ -69,7 +73,7 @@ class Learner:
         elif event.type == "sandbox.process.exec":
             for item in event.payload["execs"]:
                 if item["resolved"]:
-                    self._executables.add(item["resolved"])
+                    self._executables.add((item["resolved"], *item["interpreters"]))
                     self._paths_run.update([item["path"], item["resolved"], *item["interpreters"]])
 
     def _see_decision(self, record: dict[str, Any]) -> None:
@@ -80,15 +84,38 @@ class Learner:
             self._draft.add_connection(target)
 
     def _add_what_was_given(self) -> None:
-        for path in sorted(self._executables):
-            self._draft.add_executable(path)
+        for programs in sorted(self._executables):
+            self._add_program(*programs)
         needed = {folder for path in self._paths_run for folder in (Path(path), *nazelo.toolchain_folders(path))}
         # Only folders that this run was shown: a workload must not name others into the draft.
         used = [shown for shown in self.toolchains if any(path.is_relative_to(shown) for path in needed)]
         for folder in sorted({*used, *self._read_only}):
-            self._draft.add_read_only(f"~/{folder.relative_to(home())}" if home() in folder.parents else str(folder))
+            self._draft.add_read_only(self._portable(folder))
         for name in self._environment:
             self._draft.add_environment(name)
+
+    def _add_program(self, program: str, *interpreters: str) -> None:
+        """A rule holds the file that is there when a run starts, so one that the run makes needs its folder."""
+        path = Path(program)
+        writable = (self._workspace, home(), Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
+        folder = next(filter(path.is_relative_to, writable), None)
+        if folder is None or self._was_there(path):
+            self._draft.add_executable(self._portable(path))
+            return
+        self._draft.add_executable_tree(self._portable(folder))
+        if interpreters:  # A file brings them, and a tree does not.
+            self._add_program(*interpreters)
+
+    def _was_there(self, path: Path) -> bool:
+        shown = any(map(path.is_relative_to, (self._workspace, *self.toolchains, *self._read_only)))
+        return shown and os.path.exists(path) and path.stat().st_ctime < self._began
+
+    def _portable(self, path: Path) -> str:
+        """As a rule that fits another checkout and another user too."""
+        for name, folder in (".", self._workspace), ("~", home()):
+            if path.is_relative_to(folder):
+                return f"{name}/{path.relative_to(folder)}"
+        return str(path)
 
 
 def _toolchains_within_reach(command: str, workspace: Path) -> list[Path]:
