@@ -10,7 +10,7 @@ from statistics import median
 from bench.contenders import HOST, Contender
 
 BULK_BYTES = 500 * 10**6
-CONNECTIONS = 30
+CURL_REQUESTS = 10_000
 WARM_SANDBOXES = 12
 
 # wrk knows no proxy. proxychains sends its CONNECT, and then leaves the connection alone.
@@ -22,6 +22,21 @@ if [ -n "$HTTPS_PROXY" ]; then
     exec proxychains4 -q -f proxychains.conf wrk "$@"
 fi
 exec wrk "$@"
+"""
+# To verify, curl reads the whole trust store for each connection, and the noise of that drowns all else.
+PARALLEL = """
+set -e
+fetch() { curl -fsS --no-progress-meter --http1.1 --insecure --parallel --parallel-immediate --parallel-max 16 "$1" > /dev/null; }
+fetch "$2"
+date +%s%N
+fetch "$1"
+date +%s%N
+"""
+CONNECTIONS = f"""
+set -e
+for _ in $(seq 25); do
+    curl -fsS --http1.1 --insecure --output /dev/null --write-out '%{{time_total}} ' https://{HOST}/ok
+done
 """
 SLOW_READER = f"""
 curl -fsS -o /dev/null https://{HOST}/bulk
@@ -45,15 +60,16 @@ def warm_start(contender: Contender) -> float:
 
 def bulk(contender: Contender) -> float:
     """Megabytes a second, from the first byte of the answer to its last."""
-    figures = _curl(contender, "%{size_download} %{time_starttransfer} %{time_total}", f"https://{HOST}/bulk")
+    wanted = "%{size_download} %{time_starttransfer} %{time_total}"
+    figures = contender.run("curl", "-fsS", "--http1.1", "-o", "/dev/null", "-w", wanted, f"https://{HOST}/bulk")
     size, first, last = map(float, figures.split())
     if size != BULK_BYTES:
         sys.exit(f"{size:.0f} bytes arrived, not {BULK_BYTES}")
     return size / (last - first) / 1e6
 
 
-def requests(contender: Contender) -> float:
-    """Requests a second on 16 kept connections."""
+def wrk_requests(contender: Contender) -> float:
+    """Requests a second on 16 kept connections, from a client that costs next to nothing."""
     script = contender.account.write("wrk.sh", WRK)
     report = contender.run(
         "sh", script, "--threads", "1", "--connections", "16", "--duration", "2s", f"https://{HOST}/ok"
@@ -63,15 +79,18 @@ def requests(contender: Contender) -> float:
     return float(report.partition("Requests/sec:")[2].split()[0])
 
 
+def curl_requests(contender: Contender) -> float:
+    """The same from curl, which does more for each request, as most programs do."""
+    urls = f"https://{HOST}/ok?[1-{CURL_REQUESTS}]"
+    script = contender.account.write("parallel.sh", PARALLEL)
+    started, ended = map(int, contender.run("sh", script, urls, f"https://{HOST}/ok?[1-16]").split())
+    return CURL_REQUESTS / (ended - started) * 1e9
+
+
 def new_connection(contender: Contender) -> float:
-    """Milliseconds for a connection, a full handshake and one request."""
-    # To verify, curl reads the whole trust store again for each connection, and that noise drowns the rest.
-    fresh = ["--insecure", "--no-sessionid", "--header", "Connection: close"]
-    lines = _curl(contender, r"%{num_connects} %{time_total}\n", *fresh, f"https://{HOST}/ok?[1-{CONNECTIONS}]")
-    timings = [line.split() for line in lines.splitlines()]
-    if {connects for connects, _ in timings} != {"1"}:
-        sys.exit("curl used a connection again")
-    return median(float(seconds) for _, seconds in timings) * 1000
+    """Milliseconds that a new curl takes for a look-up, a connection, a full handshake and one request."""
+    script = contender.account.write("connections.sh", CONNECTIONS)
+    return median(map(float, contender.run("sh", script).split())) * 1000
 
 
 def peak_memory(contender: Contender) -> float:
@@ -83,7 +102,3 @@ def peak_memory(contender: Contender) -> float:
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
         process.communicate(b"\n")
     return int(peak[1]) / 1024
-
-
-def _curl(contender: Contender, figures: str, *arguments: str) -> str:
-    return contender.run("curl", "-fsS", "--http1.1", "--output", "/dev/null", "--write-out", figures, *arguments)

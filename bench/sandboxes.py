@@ -14,7 +14,12 @@ from bench.contenders import HOST, Contender, contenders
 from lab import Lab, Nginx
 
 Client = Callable[[Contender], float]
-UNITS = {clients.bulk: "MB/s", clients.requests: "requests/s", clients.peak_memory: "MiB"}
+UNITS = {
+    clients.bulk: "MB/s",
+    clients.curl_requests: "a second",
+    clients.wrk_requests: "a second",
+    clients.peak_memory: "MiB",
+}
 
 
 class Row(NamedTuple):
@@ -38,11 +43,14 @@ ROWS = [
     Row("One more sandbox, without root", clients.warm_start, "inspected", (), "of srt", 0.5),
     Row("One more sandbox, as root", clients.warm_start, "inspected as root", (), "of srt", 0.5),
     Row("Direct: bulk", clients.bulk, "direct", (), "of bare", 0.9),
-    Row("Direct: requests", clients.requests, "direct", (), "of bare", 0.9),
+    Row("Direct: requests, curl", clients.curl_requests, "direct", (), "of bare", 0.9),
+    Row("Direct: requests, wrk", clients.wrk_requests, "direct", (), "of bare", 0.9),
     Row("Tunnel: bulk", clients.bulk, "tunnel", TUNNELS, "of bare", 0.85),
-    Row("Tunnel: requests", clients.requests, "tunnel", TUNNELS, "of bare", 0.6),
+    Row("Tunnel: requests, curl", clients.curl_requests, "tunnel", TUNNELS, "of bare", 0.6),
+    Row("Tunnel: requests, wrk", clients.wrk_requests, "tunnel", TUNNELS, "of bare", 0.6),
     Row("Inspected: bulk", clients.bulk, "inspected", INSPECTORS, "of bare", 0.45),
-    Row("Inspected: requests", clients.requests, "inspected", INSPECTORS, "of bare", 0.3),
+    Row("Inspected: requests, curl", clients.curl_requests, "inspected", INSPECTORS, "of bare", 0.3),
+    Row("Inspected: requests, wrk", clients.wrk_requests, "inspected", INSPECTORS, "of bare", 0.3),
     Row("Tunnel: a new connection", clients.new_connection, "tunnel", TUNNELS, "ms added", 1.5),
     Row("Inspected: a new connection", clients.new_connection, "inspected", INSPECTORS, "ms added", 3),
     Row("Peak memory, with a slow reader", clients.peak_memory, "inspected", ("srt inspecting",), "MiB", 80),
@@ -53,7 +61,7 @@ def measure(rows: list[Row], field: dict[str, Contender], rounds: int) -> dict[t
     """In each round every contender takes one turn at each client, in an order that rotates."""
     names: dict[Client, list[str]] = defaultdict(list)
     for row in rows:
-        names[row.client] += [name for name in (row.base, row.ours, *row.peers) if name not in names[row.client]]
+        names[row.client] += [row.base, row.ours, *row.peers]
     samples = defaultdict(list)
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)

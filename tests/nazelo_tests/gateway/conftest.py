@@ -7,8 +7,10 @@ from tests.nazelo_tests.gateway.rig import Rig, Rule, Server
 
 
 @pytest.fixture
-def start(lab):
+def start(lab, monkeypatch):
     """Starts a gateway with these rules. Unless the test takes its failure, it must not have failed."""
+    # Most tests wait for the server's connection to end with the client's.
+    monkeypatch.setattr("nazelo._gateway.limits.SPARE_SERVER_SECONDS", 0)
     with ExitStack() as stack:
         rigs = []
 

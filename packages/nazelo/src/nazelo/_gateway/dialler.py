@@ -1,10 +1,12 @@
 """From a question to a connection: ask, resolve once, ask about the address, and dial that address."""
 
 import asyncio
+import errno
 import os
 import socket
 import ssl
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from nazelo._gateway import http, limits, refusal
@@ -13,6 +15,7 @@ from nazelo._gateway.link import Link, Pool
 from nazelo._gateway.parent import Parent, Parents
 from nazelo._gateway.refusal import RefusedError, bad_gateway
 from nazelo._gateway.resolver import Resolver
+from nazelo._gateway.spares import Spares
 from nazelo._gateway.tls import Contexts
 from nazelo._gateway.warden import Warden
 from nazelo._network.addresses import is_own_address
@@ -30,10 +33,13 @@ class Upstream(NamedTuple):
     """With the address that was dialled, unless a parent proxy chose it."""
     forwarder: Parent | None
     """The parent proxy, if it is the one that reads the requests."""
+    spare: bool = False
+    """Whether an earlier client left this connection, so that its server may be closing it."""
 
 
 class Dialler:
     def __init__(self, pool: Pool, warden: Warden, contexts: Contexts, parents: Parents) -> None:
+        self.spares = Spares()
         self._pool = pool
         self._warden = warden
         self._contexts = contexts
@@ -44,12 +50,12 @@ class Dialler:
     def close(self) -> None:
         self._resolver.close()
 
-    async def dial(self, question: Egress, *, tls: bool = False) -> Upstream:
-        """Raises RefusedError, having counted it."""
+    async def dial(self, question: Egress, *, tls: bool = False, spare: bool = False) -> Upstream:
+        """With `spare`, the connection may be one of `spares`. Raises RefusedError, having counted it."""
         self._warden.permit(question)
         try:
             async with asyncio.timeout(limits.DIAL_SECONDS):
-                return await self._dial(question, tls)
+                return await self._dial(question, tls, spare)
         except ssl.SSLCertVerificationError as error:
             detail = f"the certificate of {question.host} is not valid: {error.verify_message}"
             raise self._failure(question, refusal.BAD_CERTIFICATE, detail) from None
@@ -63,7 +69,7 @@ class Dialler:
             raise self._failure(question, refusal.LOOKUP_FAILED, f"{question.host} does not resolve")
         return self._allowed(question, addresses)
 
-    async def _dial(self, question: Egress, tls: bool) -> Upstream:
+    async def _dial(self, question: Egress, tls: bool, spare: bool) -> Upstream:
         port = question.port or 0
         parent = self._parents.choose(question.scheme, question.host, port)
         if parent:
@@ -71,8 +77,13 @@ class Dialler:
             sock, _ = await connect(await self._resolver.resolve(parent.host), parent.port)
         else:
             allowed = await self.destinations(question)
-            sock, address = await connect((each.address or "" for each in allowed), port)
-            question = _at(question, address)
+            first = next(allowed)
+            if idle := self.spares.take(first):
+                if spare:
+                    return Upstream(idle, first, None, spare=True)
+                idle.close()  # A server that serves one connection at a time is still waiting on it.
+            sock, address = await connect((each.address or "" for each in chain([first], allowed)), port)
+            question = first if address == first.address else _at(question, address)
         forwarder = parent if question.scheme == "http" and question.path else None
         link = Link(self._pool, sock, inside=False)
         try:
@@ -155,11 +166,25 @@ async def _connect(address: str, port: int, make: SocketMaker) -> socket.socket:
     sock = make(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_STREAM)
     try:
         sock.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(sock, (address, port))
+        # The loop's own sock_connect would go through its resolver's thread even for an address.
+        if (error := sock.connect_ex((address, port))) == errno.EINPROGRESS:
+            await _writable(sock.fileno())
+            error = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if error:
+            raise OSError(error, os.strerror(error))
     except BaseException:
         sock.close()
         raise
     return sock
+
+
+async def _writable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_writer(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_writer(descriptor)
 
 
 def _at(question: Egress, address: str) -> Egress:

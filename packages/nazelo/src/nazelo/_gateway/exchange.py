@@ -31,6 +31,10 @@ class Exchange:
         self._services = services
         self._host = host
 
+    def again(self) -> "Exchange":
+        """The same request, to be judged, charged and recorded anew."""
+        return Exchange(self._services, self.request, self.question, self._host)
+
     def begin(self, upstream: Upstream, data: bytes) -> tuple[bytes, bytes]:
         """The head and the start of the body to send, and what follows the request in `data`."""
         warden, broker = self._services.warden, self._services.broker

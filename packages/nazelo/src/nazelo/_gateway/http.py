@@ -151,6 +151,11 @@ class Request:
     def path(self) -> str:
         return self.target.partition(b"?")[0].decode("latin-1")
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it may be sent again if its connection ends with no answer (RFC 9110, section 9.2.2)."""
+        return self.method in ("GET", "HEAD") and not (self.length or self.chunked or self.overrides)
+
     def body(self) -> Body:
         return Chunked() if self.chunked else Counted(self.length or 0)
 

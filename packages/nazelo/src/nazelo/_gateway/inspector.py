@@ -60,11 +60,12 @@ class Inspector:
         self._drop_upstream()
         self._client.hold(rest)
         self._services.warden.permit(question)  # So that a flood of refusals starts no tasks.
-        self._services.spawn(self._dial(exchange, question))
+        self._services.spawn(self._dial(exchange, spare=request.repeatable))
 
-    async def _dial(self, exchange: Exchange, question: Egress) -> None:
+    async def _dial(self, exchange: Exchange, *, spare: bool) -> None:
+        question = exchange.question
         try:
-            upstream = await self._services.dialler.dial(question, tls=question.scheme == "https")
+            upstream = await self._services.dialler.dial(question, tls=question.scheme == "https", spare=spare)
             if self._exchange is not exchange:
                 upstream.link.close()
                 return
@@ -97,7 +98,7 @@ class Inspector:
     def _client_ended(self) -> None:
         exchange = self._exchange
         if exchange is None:
-            self._drop_upstream()
+            self._leave_upstream()
             self._client.close()
         elif not exchange.body.done:
             self._break()
@@ -150,11 +151,16 @@ class Inspector:
             self._server_lost()
 
     def _server_lost(self) -> None:
-        exchange = self._exchange
+        exchange, on_spare = self._exchange, self._upstream and self._upstream.spare and not self._reused
         self._drop_upstream()
         if exchange is None:
             return  # The next request dials again.
-        if (exchange.reply and exchange.reply.done) or (self._reused and not exchange.response):
+        if on_spare and exchange.passage and not exchange.passage.received:
+            # This client's connection is new, so it would not try again itself.
+            self._record()
+            self._exchange = exchange.again()
+            self._services.spawn(self._dial(self._exchange, spare=False))
+        elif (exchange.reply and exchange.reply.done) or (self._reused and not exchange.response):
             # Either all has been said, or an idle connection closed under the request, which clients know to retry.
             self._record()
             self._hang_up()
@@ -217,6 +223,14 @@ class Inspector:
         if exchange := self._exchange:
             self._exchange = None
             exchange.record(failure)
+
+    def _leave_upstream(self) -> None:
+        upstream = self._upstream
+        if upstream and upstream.question.address:
+            self._upstream = None
+            self._services.dialler.spares.keep(upstream.link, upstream.question)
+        else:
+            self._drop_upstream()
 
     def _drop_upstream(self, *, reset: bool = False) -> None:
         upstream, self._upstream = self._upstream, None

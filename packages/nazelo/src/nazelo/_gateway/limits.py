@@ -4,6 +4,9 @@ CONNECTIONS = 4096
 KEPT_SERVERS = 128
 KEPT_SERVER_SECONDS = 1.0
 """With more connections to servers than that, an inspected one is kept only this long for another request."""
+SPARE_SERVERS = 32
+SPARE_SERVER_SECONDS = 1.0
+"""How many connections to servers outlive their clients, and for how long: less than servers let them idle."""
 FLOWS = 1024
 WAITING_DATAGRAMS = 64
 """For each flow, while its host is looked up."""

@@ -114,6 +114,10 @@ class Link(asyncio.BufferedProtocol):
         self._listen(on_data, on_end, on_drained, on_lost)
         self.resume()
 
+    @property
+    def writable(self) -> bool:
+        return not (self.closed or self._shut)
+
     def take(self) -> bytes:
         data, self.inbox = self.inbox, b""
         self._pool.unread_bytes -= len(data)

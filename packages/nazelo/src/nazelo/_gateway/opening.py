@@ -132,7 +132,7 @@ class Opening:
 
     async def _relay(self, question: Egress, *, tls: bool = False) -> None:
         # The dial overlaps the client's work on its hello. No byte passes before the hello is judged.
-        server, question, _ = await self._services.dialler.dial(question, tls=tls)
+        server, question, *_ = await self._services.dialler.dial(question, tls=tls)
         try:
             self._answer()
             if question.scheme == "https":

@@ -1,7 +1,9 @@
 """Certificates between DER and PEM (RFC 7468)."""
 
 import binascii
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 
 def armour(der: bytes, label: bytes = b"CERTIFICATE") -> bytes:
@@ -9,7 +11,8 @@ def armour(der: bytes, label: bytes = b"CERTIFICATE") -> bytes:
     return b"-----BEGIN %b-----\n%b-----END %b-----\n" % (label, lines, label)
 
 
-def certificates(bundle: bytes) -> dict[bytes, bytes]:
+@lru_cache(maxsize=2)
+def certificates(bundle: bytes) -> Mapping[bytes, bytes]:
     """The PEM of each certificate in `bundle`, by its DER. All else, such as a private key, is left behind."""
     begin, end = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
     found = {}
