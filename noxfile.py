@@ -81,6 +81,9 @@ def soak(session: nox.Session) -> None:
     """Run a thousand sandboxes under load, and check that nothing leaks or is left."""
     install_wheels(session)
     session.run("python", "-m", "bench.soak", *session.posargs)
+    # Longer than any of the gateway's time limits.
+    idling = ["tests/e2e/test_streams.py", "-k", "idling", "--timeout=200", "--numprocesses=4"]
+    session.run("pytest", *idling, env={"NAZELO_TRUST_IDLE_SECONDS": "130"})
 
 
 @nox.session(python=False)

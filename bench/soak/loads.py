@@ -116,7 +116,9 @@ def connections(site: Site, scale: float) -> None:
     for kind in "tunnel", "inspected", "direct":
         site.work(kind, "connections", HOST, count)
         used = Counter(Counter(line["connection"] for line in site.served()).values())
-        site.check(f"connections, {kind}: the server saw each, twice", used == {2: count}, used)
+        # Under inspection the gateway lets most idle connections to the server go, and dials again.
+        agrees = sum(n * each for n, each in used.items()) == 2 * count if kind == "inspected" else used == {2: count}
+        site.check(f"connections, {kind}: the server saw two requests for each", agrees, used)
 
 
 def requests(site: Site, scale: float) -> None:

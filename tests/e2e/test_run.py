@@ -243,6 +243,11 @@ def test_the_summary_keeps_a_workloads_text_as_text(user_operator):
     assert "\x1b" not in run.stderr
 
 
+def test_a_denial_that_was_declared_and_then_tried_is_shown_once(user_operator, lab):
+    run = user_operator.run(bim(), f"curl -s https://{lab.DENIED}", "--egress", f"https://{lab.DENIED}")
+    assert (len(run.decisions), run.stderr.count("DENY")) == (2, 1)
+
+
 def test_an_allowed_server_that_is_down_is_no_denial(user_operator):
     run = user_operator.run(
         bim(contract("http://example.com:81", "GET")), "curl http://example.com:81", "--fail-on-deny"

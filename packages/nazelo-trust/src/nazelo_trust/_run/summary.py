@@ -1,6 +1,7 @@
 """What the user reads when a run has ended."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import pimatika
@@ -20,12 +21,13 @@ def _lines(outcome: Outcome, suggestions: bool) -> Iterator[str]:
     yield f"BIM {bim.id}" + (f" ({bim.name})" if bim.name else "")
     allows = dict.fromkeys(_allow(record) for record in outcome.decisions if record["verdict"] == "ALLOW")
     yield from _some(allows, "allowed")
-    denials = [record for record in outcome.decisions if record["verdict"] == "DENY"]
-    for record in denials[:MAX_ROWS]:
-        yield f"DENY {record['reason']}  {record['target']}{_details(record)}"
+    # What a run declared and then tried is decided twice, and shown once.
+    denials = {_deny(record): record for record in outcome.decisions if record["verdict"] == "DENY"}
+    for line, record in islice(denials.items(), MAX_ROWS):
+        yield line
         if suggestions and (suggestion := pimatika.suggest(bim, record)):
             yield from (f"    {line}" for line in suggestion.splitlines())
-    if more := len(denials[MAX_ROWS:]) + outcome.unsealed_denials:
+    if more := max(len(denials) - MAX_ROWS, 0) + outcome.unsealed_denials:
         yield f"... and {more} more denied"
     for path in outcome.refused_programs[:MAX_ROWS]:
         yield f"DENY EXECUTABLE_NOT_ALLOWED  {path}"
@@ -33,7 +35,7 @@ def _lines(outcome: Outcome, suggestions: bool) -> Iterator[str]:
         yield "    to allow a program, list it under process.allowed_executables"
     yield from (f"not granted: {host} has no address" for host in outcome.unresolved)
     # The gateway's refusals that PimaTika decided stand above already.
-    decided = {record["reason"] for record in denials}
+    decided = {record["reason"] for record in denials.values()}
     yield from _some([f"blocked {count}" for count in sandbox.blocked if count.reason not in decided], "blocked")
     yield from (f"limit reached: {limit}" for limit in sandbox.limits_hit)
     if sandbox.message:
@@ -49,6 +51,10 @@ def _lines(outcome: Outcome, suggestions: bool) -> Iterator[str]:
 def _allow(record: dict[str, Any]) -> str:
     by = " ".join(filter(None, (record["reason"], record["contract"])))
     return f"ALLOW  {record['target']}  {by}{_details(record)}"
+
+
+def _deny(record: dict[str, Any]) -> str:
+    return f"DENY {record['reason']}  {record['target']}{_details(record)}"
 
 
 def _details(record: dict[str, Any]) -> str:
