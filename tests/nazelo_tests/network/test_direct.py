@@ -2,6 +2,7 @@ import asyncio
 import os
 import queue
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -433,3 +434,18 @@ def test_an_address_that_is_not_routed_points_to_proxy_mode(address):
 def test_a_malformed_permit_is_refused(bad):
     with pytest.raises(SpecError):
         Direct(Network(permits=[bad]))
+
+
+@pytest.mark.parametrize("allowed", [Lab.ALLOWED, Lab.ALLOWED6])
+def test_runs_that_come_and_go_do_not_break_a_connection_of_the_hosts(lab, allowed):
+    """The kernel remembers a run's flow after its table has gone, and a later table starts to track the host's."""
+    port = 45000 + family_of(allowed)
+    with Namespace() as inside, attached(inside, permit(allowed)):
+        client = inside.socket(family_of(allowed), socket.SOCK_STREAM)
+        client.bind(("", port))
+        client.connect((allowed, ECHO))
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        assert echoed(client)
+    hosts = socket.create_connection((allowed, ECHO), timeout=2, source_address=("", port))
+    with Namespace() as inside, attached(inside, permit(allowed)):
+        assert echoed(hosts)

@@ -94,12 +94,11 @@ class HostLink:
     def _table(self) -> list[bytes]:
         table = nft.Table(self.name)
         inbound = nft.goes_to(self.index) + nft.answers_nothing() + nft.drop()
+        outbound = nft.comes_from(self.index) + nft.masquerade(_ports_the_host_leaves())
         return [
             table.create(owned=True),
             table.hook("guard", "filter", nft.POSTROUTING, nft.FILTER_PRIORITY, inbound),
-            table.hook(
-                "share", "nat", nft.POSTROUTING, nft.SNAT_PRIORITY, nft.comes_from(self.index) + nft.masquerade()
-            ),
+            table.hook("share", "nat", nft.POSTROUTING, nft.SNAT_PRIORITY, outbound),
         ]
 
     def _route(self) -> None:
@@ -130,3 +129,15 @@ def _netlink() -> Iterator[IPRoute]:
             yield host
     except NetlinkError as error:
         raise OSError(error.code, os.strerror(error.code)) from error
+
+
+def _ports_the_host_leaves() -> range:
+    """Source ports that the host's own connections do not get, if it leaves enough of those.
+
+    The kernel tracks connections only while some table asks for it, and remembers a run's flows after that. A
+    connection that the host opened meanwhile from the same port would clash with one when the next run starts.
+    """
+    with open("/proc/sys/net/ipv4/ip_local_port_range") as setting:
+        lowest, highest = map(int, setting.read().split())
+    left = max(range(1024, lowest), range(highest + 1, 65536), key=len)
+    return left if len(left) >= 4096 else range(1024, 65536)

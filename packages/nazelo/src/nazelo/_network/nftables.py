@@ -211,8 +211,11 @@ def translate_port(port: int) -> bytes:
     return _immediate(port.to_bytes(2)) + _expression("nat", be32(1, 1), be32(2, INET), be32(5, _REGISTER))
 
 
-def masquerade() -> bytes:
-    return _expression("masq")
+def masquerade(ports: range) -> bytes:
+    """Source NAT to the outgoing link's address and one of `ports`."""
+    bounds = _immediate(ports[0].to_bytes(2)) + _immediate(ports[-1].to_bytes(2), _REGISTER + 1)
+    ports_specified = 0x2
+    return bounds + _expression("masq", be32(1, ports_specified), be32(2, _REGISTER), be32(3, _REGISTER + 1))
 
 
 def _expression(name: str, *parts: bytes) -> bytes:
