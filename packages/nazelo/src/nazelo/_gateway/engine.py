@@ -32,6 +32,7 @@ _PER_TURN = 64
 _RETRY_SECONDS = 0.1
 _FLUSH_SECONDS = 0.25
 _SETTLE_SECONDS = 0.002
+_UNFINISHED_SECONDS = 0.25
 _STALLED_SECONDS = 1.0
 
 
@@ -197,8 +198,16 @@ class Engine:
             await asyncio.sleep(_SETTLE_SECONDS)
             if pool.reads_inside != reads:
                 moved = now()
-            elif now() - moved > _STALLED_SECONDS or not (self._tasks or any(link.full for link in pool.outside)):
+            elif now() - moved >= self._patience():
                 return
+
+    def _patience(self) -> float:
+        """How long a silence may last before the workload's bytes are taken to have all left."""
+        if self._tasks or any(link.full for link in self._pool.outside):
+            return _STALLED_SECONDS
+        # A dead workload's connections all end. Until one has, the kernel may hold more of it.
+        unfinished = any(not (link.ended or link.paused or link.closed) for link in self._pool.inside)
+        return _UNFINISHED_SECONDS if unfinished else 0
 
     def _close(self) -> None:
         while self._listening:
