@@ -25,8 +25,10 @@ exec wrk "$@"
 """
 # To verify, curl reads the whole trust store for each connection, and the noise of that drowns all else.
 PARALLEL = """
-set -e
-fetch() { curl -fsS --no-progress-meter --http1.1 --insecure --parallel --parallel-immediate --parallel-max 16 "$1" > /dev/null; }
+set -ef
+fetch() {
+    curl -fsS --no-progress-meter --http1.1 --insecure --parallel --parallel-immediate --parallel-max 16 $1 > /dev/null
+}
 fetch "$2"
 date +%s%N
 fetch "$1"

@@ -174,3 +174,10 @@ def test_every_relative_link_leads_somewhere():
     ]
     assert links
     assert [f"{page.name}: {path}" for page, path in links if not (page.parent / path).exists()] == []
+
+
+def test_each_test_that_the_security_page_names_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/security.md").read_text()))
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert named
+    assert named <= set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE))

@@ -23,7 +23,7 @@ def runs(site: Site, scale: float) -> None:
 
     def one(run_id: str) -> tuple[int, str]:
         urls = f"https://{HOST}/ok?{run_id} " * REQUESTS_A_RUN
-        script = f"curl -fsS {urls} && ! curl -s -d secret http://{site.lab.DENIED}/"
+        script = f"curl -fsS --fail-early {urls} && ! curl -s -d secret http://{site.lab.DENIED}/"
         started = time.monotonic()
         with site.start(
             kinds[run_id], run_id, ["sh", "-c", script + ("; sleep 300" if run_id in doomed else "")]

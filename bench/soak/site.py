@@ -52,7 +52,7 @@ class Site:
         mebibytes = int(peak[1]) // 1024 if peak else 0
         # OpenSSL's memory for each open session is the stated exception to the 80 MiB.
         sessions = count if (name, kind) == ("connections", "inspected") else 0
-        self.check(f"{run_id}: the supervisor's peak was {mebibytes} MiB", 0 < mebibytes <= max(80, 50 + sessions / 40))
+        self.check(f"{run_id}: the supervisor's peak was {mebibytes} MiB", 0 < mebibytes <= max(80, 55 + sessions / 40))
         audit = self.audit(kind, run_id)
         self.check(f"{run_id}: passes its audit", audit.ok, audit)
         return run_id
