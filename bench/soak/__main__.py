@@ -22,7 +22,8 @@ def soak(lab: Lab, folder: Path, names: list[str], scale: float) -> bool:
     site.chain.touch()
     for path in folder, site.chain:
         os.chown(path, site.user.uid, site.user.gid)
-    watched = [Path("/home"), Path("/tmp"), Path("/dev/shm"), folder]
+    # /tmp is shared with the rest of the machine, so the runs get a temporary folder in their home.
+    watched = [Path("/home"), Path("/dev/shm"), folder]
     before = inventory(watched)
     for name in names:
         started = time.monotonic()

@@ -98,7 +98,7 @@ def descriptors(site: Site, scale: float) -> None:
     def held() -> tuple[int, int]:
         return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
 
-    os.environ |= site.sudo.environment
+    os.environ |= {**site.sudo.environment, **site.environment}
     kinds = ["inspected", "tunnel", "direct"]
     statuses = list(map(one, kinds))
     before = held()

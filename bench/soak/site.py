@@ -25,6 +25,7 @@ class Site:
         self.public_key = self.user.run(["litatoli", "keygen"], check=True).stdout.strip()
         self._bims = {method: self._sign(method) for method in ("GET", "CONNECT")}
         self._workload = self.user.write("workload.py", Path(__file__).with_name("workload.py").read_bytes())
+        self.environment = {"TMPDIR": str(self.user.mkdir("../tmp"))}
         self.failed = False
 
     def check(self, claim: str, holds: bool, otherwise: object = "") -> None:
@@ -39,7 +40,7 @@ class Site:
         flags = ["--bim", self.bim(kind), "--log-file", self.chain, "--run-id", run_id]
         flags += ["--network", "direct" if kind == "direct" else "proxy"]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return account.popen(["nazelo-trust", "run", *flags, "--", *command], text=True, **pipes)
+        return account.popen(["nazelo-trust", "run", *flags, "--", *command], env=self.environment, text=True, **pipes)
 
     def work(self, kind: str, name: str, host: str, count: int) -> str:
         """Run a function of workload.py, check its status, memory and audit, and return its `run_id`."""
