@@ -7,7 +7,7 @@ import signal
 import blake3
 import pytest
 
-from tests.e2e.harness import Operator, bim, contract
+from tests.e2e.harness import Operator, Run, bim, contract
 from tests.needs import need_ebpf
 
 LIFE = [
@@ -64,6 +64,15 @@ def test_mode_none_reaches_nothing_that_the_bim_allows(user_operator, lab):
     assert lab.arrivals() == []
     assert run.payloads("sandbox.network.grant")[0]["contracts"] == []
     assert user_operator.control(command).returncode == 0
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_does_not_become_the_chain(user_operator, closed):
+    run = Run(user_operator, bim())
+    command = run.command_line("cat > got; echo out; echo err >&2; exit 3")
+    done = user_operator.account.run(["sh", "-c", f'exec "$@" {closed}', "sh", *command])
+    assert (done.returncode, run.verify().returncode) == (3, 0)
+    assert (user_operator.account.workspace / "got").read_text() == ""
 
 
 def test_excerpts_can_be_turned_off(user_operator):

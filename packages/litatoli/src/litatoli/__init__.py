@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from litatoli._chain import Chain
 from litatoli._entry import MAX_ENTRY_BYTES, Entry, Event, RunDigest
 from litatoli._errors import EventError, LitatoliError, MissingKeysError, RunExistsError, VerificationError
-from litatoli._files import OutputFile, make_folder
+from litatoli._files import OutputFile
 from litatoli._keys import Keys, generate_keys, key_paths, load_keys
 from litatoli._receipt import Receipt, open_receipt, sign_receipt
 from litatoli._user import invoking_user
@@ -50,7 +50,6 @@ __all__ = [
     "invoking_user",
     "key_paths",
     "load_keys",
-    "make_folder",
     "open_excerpt",
     "open_receipt",
     "query",

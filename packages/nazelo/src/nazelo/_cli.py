@@ -63,6 +63,9 @@ def run(
         if events is None:
             result = nazelo.run(spec, policy, _JsonLines(None))
         else:
+            from nazelo._jail.stdio import occupy_closed_streams
+
+            occupy_closed_streams()
             nazelo.refuse_planted_link(events, workspace)
             with events.open("a", encoding="utf-8") as file:
                 result = nazelo.run(spec, policy, _JsonLines(file))

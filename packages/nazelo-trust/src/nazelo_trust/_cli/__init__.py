@@ -7,6 +7,10 @@ from nazelo_trust._cli.quick import read_run
 
 
 def main() -> None:
+    # A closed stream's number would go to the next file opened, and the workload would then write to the chain.
+    while (placeholder := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(placeholder)
     if sys.platform == "linux" and (parsed := read_run(sys.argv[1:])):
         import gc
 

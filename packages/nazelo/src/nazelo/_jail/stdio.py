@@ -24,7 +24,7 @@ class Stdio:
         self._excerpts = spec.excerpts
         self._input: Input | None = None
         self._outputs: dict[str, Output] = {}
-        _occupy_closed_streams()
+        occupy_closed_streams()
         self._fds = {
             "stdin": self._borrow(spec.stdin),
             "stdout": self._borrow(spec.stdout),
@@ -100,7 +100,7 @@ class Stdio:
         return fd
 
 
-def _occupy_closed_streams() -> None:
+def occupy_closed_streams() -> None:
     """A descriptor meant for the launcher would otherwise get a standard stream's number, and be overwritten."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
