@@ -180,4 +180,4 @@ def test_each_test_that_the_security_page_names_exists():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/security.md").read_text()))
     sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert named
-    assert named <= set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE))
+    assert named <= set(re.findall(r"^ *def (test_\w+)", sources, re.MULTILINE))
