@@ -24,6 +24,7 @@ import litatoli
 
 LITATOLI = Path(sys.executable).with_name("litatoli")
 MESSAGE = bytes(400)
+MISSED = ": **missed**"
 BARE_KEY = Ed25519PrivateKey.generate()
 
 
@@ -102,11 +103,19 @@ def one_more_append(long_chain: Path, keys: litatoli.Keys) -> float:
     return long / new
 
 
-def show(what: str, figure: float, *, at_least: float = 0, at_most: float = float("inf"), detail: str = "") -> bool:
-    met = at_least <= figure <= at_most
-    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
-    print(f"{what:<60}{figure:8.2f}  {target:<13} {'ok' if met else 'MISSED':<7}{detail}".rstrip(), flush=True)
-    return met
+def judged(figure: float, *, at_least: float = 0, at_most: float = float("inf"), digits: int = 2) -> str:
+    return f"{figure:.{digits}f}{'' if at_least <= figure <= at_most else MISSED}"
+
+
+def table(long: dict[str, Figure], short: dict[str, Figure], one_more: float) -> str:
+    rows = [["Command", "Entries a second", "Bare", "Ratio", "Target", "Peak MiB (100)", "Slowing (1.25)"], ["---"] * 7]
+    for (name, figure), target in zip(long.items(), (0.7, 2.5, 15), strict=True):
+        speed = [f"{figure.rate:,.0f}", f"{figure.bare_rate:,.0f}", judged(figure.ratio, at_least=target)]
+        memory = judged(figure.mebibytes, at_most=100, digits=0)
+        slowing = judged(short[name].ratio / figure.ratio, at_most=1.25)
+        rows.append([f"`{name}`", *speed, f"at least {target}", memory, slowing])
+    rows.append(["One more append", *[""] * 5, judged(one_more, at_most=1.25)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def main() -> int:
@@ -121,17 +130,8 @@ def main() -> int:
         long = measure_chain(Path(folder, "long"), options.entries, options.rounds, keys.public_key)
         one_more = one_more_append(Path(folder, "long"), keys)
 
-    print(f"{options.entries:,} entries, {os.cpu_count()} cores")
-    met = []
-    for (name, figure), target in zip(long.items(), (0.7, 2.5, 15), strict=True):
-        rates = f"{figure.rate:,.0f}/s against {figure.bare_rate:,.0f}/s"
-        met += [
-            show(f"{name}: rate over bare Ed25519", figure.ratio, at_least=target, detail=rates),
-            show(f"{name}: peak MiB", figure.mebibytes, at_most=100),
-            show(f"{name}: time per entry over that at a tenth", short[name].ratio / figure.ratio, at_most=1.25),
-        ]
-    met.append(show("one more append: time over that on an empty chain", one_more, at_most=1.25))
-    return 0 if all(met) else 1
+    print(printed := table(long, short, one_more))
+    return int(MISSED in printed)
 
 
 if __name__ == "__main__":
