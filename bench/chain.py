@@ -2,13 +2,16 @@
 
     python bench/chain.py [--entries 1000000] [--rounds 1]
 
-Each figure is a whole process, and is set against a baseline taken just before and after it. The chain is written
-under TMPDIR, about 0.6 GB for a million entries. Exits with 1 if a target is missed.
+Each figure is a whole process. A shared machine's speed drifts, so the process is stopped twice a second while the
+baseline takes a turn. The chain is written under TMPDIR, about 0.6 GB for a million entries. Exits with 1 if a target
+is missed.
 """
 
 import argparse
 import json
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -26,6 +29,8 @@ LITATOLI = Path(sys.executable).with_name("litatoli")
 MESSAGE = bytes(400)
 MISSED = ": **missed**"
 BARE_KEY = Ed25519PrivateKey.generate()
+BARE_PUBLIC, BARE_SIGNATURE = BARE_KEY.public_key(), BARE_KEY.sign(MESSAGE)
+TURN_SECONDS = 0.5
 
 
 class Figure(NamedTuple):
@@ -38,34 +43,42 @@ class Figure(NamedTuple):
         return self.rate / self.bare_rate
 
 
-def rate_of(operation: Callable[[], object], times: int = 1000) -> float:
+def rate_of(operation: Callable[[], object], times: int = 300) -> float:
     start = time.perf_counter()
     for _ in range(times):
         operation()
     return times / (time.perf_counter() - start)
 
 
-def bare_signing() -> list[float]:
-    return [rate_of(lambda: BARE_KEY.sign(MESSAGE)) for _ in range(9)]
+def bare_signing() -> float:
+    return rate_of(lambda: BARE_KEY.sign(MESSAGE))
 
 
-def bare_verifying() -> list[float]:
-    public, signature = BARE_KEY.public_key(), BARE_KEY.sign(MESSAGE)
-    return [rate_of(lambda: public.verify(signature, MESSAGE)) for _ in range(5)]
+def bare_verifying() -> float:
+    return rate_of(lambda: BARE_PUBLIC.verify(BARE_SIGNATURE, MESSAGE))
 
 
-def measure(arguments: list[str], entries: int, bare: Callable[[], list[float]], stdin: Path) -> Figure:
-    bare_rates = bare()
+def measure(arguments: list[str], entries: int, bare: Callable[[], float], stdin: Path) -> Figure:
+    bare_rates = [bare()]
     with stdin.open("rb") as events:
         start = time.perf_counter()
         process = subprocess.Popen([LITATOLI, *arguments], stdin=events, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
+    ended = os.pidfd_open(process.pid)
+    while not select.select([ended], [], [], TURN_SECONDS)[0]:
+        signal.pidfd_send_signal(ended, signal.SIGSTOP)
+        stopped = time.perf_counter()
+        try:
+            bare_rates.append(bare())
+        finally:
+            signal.pidfd_send_signal(ended, signal.SIGCONT)
+        start += time.perf_counter() - stopped
+    seconds = time.perf_counter() - start
+    os.close(ended)
+    _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"litatoli {arguments[0]} exited with {process.returncode}")
-    mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Figure(entries / seconds, statistics.median(bare_rates + bare()), mebibytes)
+    return Figure(entries / seconds, statistics.fmean(bare_rates), usage.ru_maxrss / 1024)
 
 
 def measure_chain(chain: Path, entries: int, rounds: int, pubkey: str) -> dict[str, Figure]:
