@@ -1,6 +1,6 @@
 """Times the `litatoli` command on a long chain, as ratios to `cryptography`'s bare Ed25519 on one core.
 
-    python bench/chain.py [--entries 1000000] [--rounds 1]
+    python -m bench.chain [--entries 1000000] [--rounds 1]
 
 Each figure is a whole process. A shared machine's speed drifts, so the process is stopped twice a second while the
 baseline takes a turn. The chain is written under TMPDIR, about 0.6 GB for a million entries. Exits with 1 if a target
@@ -24,10 +24,10 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import litatoli
+from bench.table import judged, publish
 
 LITATOLI = Path(sys.executable).with_name("litatoli")
 MESSAGE = bytes(400)
-MISSED = ": **missed**"
 BARE_KEY = Ed25519PrivateKey.generate()
 BARE_PUBLIC, BARE_SIGNATURE = BARE_KEY.public_key(), BARE_KEY.sign(MESSAGE)
 TURN_SECONDS = 0.5
@@ -116,19 +116,15 @@ def one_more_append(long_chain: Path, keys: litatoli.Keys) -> float:
     return long / new
 
 
-def judged(figure: float, *, at_least: float = 0, at_most: float = float("inf"), digits: int = 2) -> str:
-    return f"{figure:.{digits}f}{'' if at_least <= figure <= at_most else MISSED}"
-
-
-def table(long: dict[str, Figure], short: dict[str, Figure], one_more: float) -> str:
-    rows = [["Command", "Entries a second", "Bare", "Ratio", "Target", "Peak MiB (100)", "Slowing (1.25)"], ["---"] * 7]
+def report(long: dict[str, Figure], short: dict[str, Figure], one_more: float) -> int:
+    rows = []
     for (name, figure), target in zip(long.items(), (0.7, 2.5, 15), strict=True):
         speed = [f"{figure.rate:,.0f}", f"{figure.bare_rate:,.0f}", judged(figure.ratio, at_least=target)]
         memory = judged(figure.mebibytes, at_most=100, digits=0)
         slowing = judged(short[name].ratio / figure.ratio, at_most=1.25)
         rows.append([f"`{name}`", *speed, f"at least {target}", memory, slowing])
     rows.append(["One more append", *[""] * 5, judged(one_more, at_most=1.25)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return publish(["Command", "Entries a second", "Bare", "Ratio", "Target", "Peak MiB (100)", "Slowing (1.25)"], rows)
 
 
 def main() -> int:
@@ -142,9 +138,7 @@ def main() -> int:
         short = measure_chain(Path(folder, "short"), options.entries // 10, options.rounds, keys.public_key)
         long = measure_chain(Path(folder, "long"), options.entries, options.rounds, keys.public_key)
         one_more = one_more_append(Path(folder, "long"), keys)
-
-    print(printed := table(long, short, one_more))
-    return int(MISSED in printed)
+    return report(long, short, one_more)
 
 
 if __name__ == "__main__":

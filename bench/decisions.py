@@ -1,6 +1,6 @@
 """Decisions a second, PimaTika against cedarpy on the same rules and requests.
 
-    python bench/decisions.py [--rounds 9]
+    python -m bench.decisions [--rounds 9]
 
 Both get their policy parsed beforehand and their requests ready made, and must agree on every verdict. No two
 requests are alike, and a third of them are denied. Rounds are interleaved and measured in CPU time; the table holds
@@ -19,6 +19,7 @@ from typing import NamedTuple
 import cedarpy
 
 import pimatika
+from bench.table import judged, publish
 
 REQUESTS = 6000
 CEDAR_WORK = 30_000
@@ -102,19 +103,16 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
 
-    print("| Contracts | PimaTika, 10 | cedarpy, 10 | Ratio (3+) | PimaTika, 1,000 | cedarpy, 1,000 | Of 10 (0.5+) |")
-    print("| --- " * 7 + "|")
-    met = True
+    rows = []
     for name, layout in LAYOUTS.items():
         runners = [runner for size in (10, 1000) for runner in prepare([layout(n) for n in range(size)])]
         samples = [[rate_of(runner) for runner in runners] for _ in range(rounds)]
         few, cedar_few, many, cedar_many = map(statistics.median, zip(*samples, strict=True))
-        met &= few >= 3 * cedar_few and many >= few / 2
-        print(
-            f"| {name} | {few:,.0f} | {cedar_few:,.0f} | {few / cedar_few:.1f} "
-            f"| {many:,.0f} | {cedar_many:,.0f} | {many / few:.2f} |"
-        )
-    return 0 if met else 1
+        at_10 = [f"{few:,.0f}", f"{cedar_few:,.0f}", judged(few / cedar_few, at_least=3, digits=1)]
+        at_1000 = [f"{many:,.0f}", f"{cedar_many:,.0f}", judged(many / few, at_least=0.5)]
+        rows.append([name, *at_10, *at_1000])
+    heads = ["PimaTika, 10", "cedarpy, 10", "Ratio (3+)", "PimaTika, 1,000", "cedarpy, 1,000", "Of 10 (0.5+)"]
+    return publish(["Contracts", *heads], rows)
 
 
 if __name__ == "__main__":

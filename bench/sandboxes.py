@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from bench import clients
 from bench.contenders import HOST, Contender, contenders
+from bench.table import marked, publish
 from lab import Lab, Nginx
 
 Client = Callable[[Contender], float]
@@ -72,9 +73,7 @@ def measure(rows: list[Row], field: dict[str, Contender], rounds: int) -> dict[t
     return samples
 
 
-def report(rows: list[Row], samples: dict[tuple[Client, str], list[float]]) -> bool:
-    """Print the table. Returns whether every target is met."""
-
+def report(rows: list[Row], samples: dict[tuple[Client, str], list[float]]) -> int:
     def related(row: Row, name: str) -> float:
         pairs = zip(samples[row.client, name], samples[row.client, row.base], strict=True)
         relate = {"MiB": lambda own, _: own, "ms added": lambda own, base: own - base}
@@ -84,22 +83,20 @@ def report(rows: list[Row], samples: dict[tuple[Client, str], list[float]]) -> b
         figure = median(samples[row.client, name])
         return f"{figure:,.{1 if figure < 100 else 0}f} {UNITS.get(row.client, 'ms')}"
 
-    print("| Work | Ours | Baseline | Result | Target | Peers |\n" + "| --- " * 6 + "|")
-    all_met = True
+    lines = []
     for row in rows:
         result, is_floor, digits = related(row, row.ours), row.relation == "of bare", 0 if row.relation == "MiB" else 2
         met = result >= row.target if is_floor else result <= row.target
-        all_met &= met
         cells = [
             row.work,
             absolute(row, row.ours),
             "" if row.base == row.ours else f"{row.base} {absolute(row, row.base)}",
             f"{result:.{digits}f} {row.relation}",
-            f"at {'least' if is_floor else 'most'} {row.target}{'' if met else ': **missed**'}",
+            marked(f"at {'least' if is_floor else 'most'} {row.target}", met),
             ", ".join(f"{peer.split()[0]} {related(row, peer):.{digits}f}" for peer in row.peers),
         ]
-        print(f"| {' | '.join(cells)} |")
-    return all_met
+        lines.append(cells)
+    return publish(["Work", "Ours", "Baseline", "Result", "Target", "Peers"], lines)
 
 
 def main() -> int:
@@ -114,7 +111,7 @@ def main() -> int:
             for _ in range(clients.BULK_BYTES // 10**6):
                 file.write(bytes(10**6))
         samples = measure(rows, contenders(lab, options.peers, servers), options.rounds)
-    return 0 if report(rows, samples) else 1
+    return report(rows, samples)
 
 
 if __name__ == "__main__":
