@@ -67,6 +67,26 @@ def test_a_placeholder_sent_anywhere_else_stays_a_placeholder(lab, operator, rec
     assert VALUE not in placeholder + run.stderr + operator.chain.read_text()
 
 
+def test_a_secret_stays_with_its_contract_where_another_goes_or_it_has_been_before(lab, operator):
+    other_value = "sk-test-77c1e09b35a2f4d86b"
+    policy = bim(
+        contract("https://example.com/paid/", "GET", name="paid"),
+        contract("https://example.com/free/", "GET"),
+        contract("https://other.example.com", "GET", name="other"),
+        secrets=[
+            {"name": "TOKEN", "source": "env:TOKEN", "contracts": ["paid"]},
+            {"name": "OTHER", "source": "env:OTHER", "contracts": ["other"]},
+        ],
+    )
+    with operator.probing(policy, env={"TOKEN": VALUE, "OTHER": other_value}) as (inside, _):
+        token, other = inside.shell('echo "$TOKEN" "$OTHER"').stdout.split()
+        for url in "https://example.com/paid/", "https://example.com/free/", "https://other.example.com":
+            assert inside.fetch(url, headers=[f"Authorization: {token} {other}"]).status == 200
+
+    arrived = [each.headers["authorization"] for each in lab.arrivals(kind="request")]
+    assert arrived == [f"{VALUE} {other}", f"{token} {other}", f"{token} {other_value}"]
+
+
 def test_a_server_that_echoes_the_secret_gives_back_the_placeholder(operator, site):
     url = "https://api.example.net/app/reflect"
     bearer = 'curl -fsS -H "Authorization: Bearer $TOKEN"'
